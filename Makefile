@@ -1,0 +1,64 @@
+# docs/development.md describes these targets.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+
+# One dev build serves both the local images and the tests. Images for real clusters are optimised.
+PROFILE ?= dev
+ifeq ($(origin PROFILE),file)
+images push: PROFILE = release
+endif
+export PROFILE
+
+# Every call has --workspace, so that features unify the same way and nothing is compiled twice.
+CARGO_FLAGS = --workspace --profile $(PROFILE)
+TEST_FLAGS ?= --test-threads=4
+WITH_ENV := exports=$$(scripts/env) && eval "$$exports" &&
+
+.PHONY: help demo up down env build images push test test-cluster unit test-addons lint generate
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: up ## Run one AgentRun on the local cluster and print its steps and answer
+	@$(WITH_ENV) e2e/demo
+
+up: ## Start the local cluster, build the images and install the chart (EGRESS=1: with a route out)
+	@scripts/up
+
+down: ## Stop the local cluster and the local model, and delete the cluster's state
+	@status=0; e2e/llama/serve stop || status=$$?; e2e/cluster/cluster down; exit $$status
+
+env: ## Print shell exports for the local cluster: eval "$(make -s env)"
+	@scripts/env
+
+build: ## Compile the static binaries
+	@scripts/build
+
+images: build ## Build the published images as archives, and print their paths
+	@scripts/publish
+
+push: build ## Build them and push to REGISTRY (TAG: the chart's appVersion)
+	@scripts/publish '$(or $(REGISTRY),$(error set REGISTRY, as in: make push REGISTRY=registry.example.com/team))' '$(TAG)'
+
+test: up test-addons ## Run every test, on the local cluster
+	$(WITH_ENV) e2e/cluster/selftest
+	$(WITH_ENV) AGENTRUN_LLAMA_URL=$$(e2e/llama/serve) && export AGENTRUN_LLAMA_URL && \
+	  scripts/cargo test $(CARGO_FLAGS) -- $(TEST_FLAGS)
+
+test-cluster: ## Run only the cluster tests, against the current KUBECONFIG and AGENTRUN_*_IMAGE
+	scripts/cargo test $(CARGO_FLAGS) --test cluster -- $(TEST_FLAGS)
+
+unit: test-addons ## Run the tests that need no cluster
+	targets=$$(scripts/unit-targets) && scripts/cargo test $(CARGO_FLAGS) $$targets
+
+test-addons:
+	python3 -B -m unittest discover --start-directory e2e/cluster/addons
+
+lint: ## Check formatting, lints, the chart and the generated files
+	@scripts/lint
+
+generate: ## Regenerate the CRDs and manifests/install.yaml
+	@$(WITH_ENV) scripts/generate
