@@ -55,6 +55,16 @@ import_image() {
   node_ctr images import - <"$1" >/dev/null
 }
 
+# The CRI plugin gives each image a second name, its ID, which would keep the layers.
+remove_image() {
+  local names
+  mapfile -t names < <(node_ctr images list | awk -v image="$1" '
+    $1 == image { wanted = $3 }
+    $1 ~ /^sha256:/ { id[$3] = $1 }
+    END { print image; if (wanted in id) print id[wanted] }')
+  node_ctr images remove "${names[@]}" >/dev/null
+}
+
 start_node() {
   # While the node is gone, packets for it must not take the host's default route.
   as_root ip route replace unreachable "$HOST_RANGE"

@@ -14,7 +14,7 @@ _relay() {
 
 # Each host gets an address on the node, and the port stays the same.
 expose() {
-  [[ $1 =~ ^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\]):([1-9][0-9]{0,4})$ ]] && ((BASH_REMATCH[2] < 65536)) ||
+  [[ $1 =~ ^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\]):([1-9][0-9]{0,4})$ && ${BASH_REMATCH[2]} -lt 65536 ]] ||
     die "expected HOST:PORT, not '$1'"
   local host=${BASH_REMATCH[1]} port=${BASH_REMATCH[2]} hosts=$STATE_DIR/relays/hosts address
   require_node
@@ -55,10 +55,19 @@ _start_egress() {
   _relay egress host slirp4netns --configure --disable-host-loopback --cidr "$EGRESS_RANGE" \
     --netns-type path "/proc/$(node_pid)/ns/net" egress
   wait_for 10 _has_egress || die "slirp4netns didn't start. See $STATE_DIR/logs/relays.log."
+  cp "$STATE_DIR/node/public.Corefile" "$STATE_DIR/relays/"
+  _restart_dns
   log "Pods can now reach whatever this machine can, unless a NetworkPolicy stops them"
 }
 
 _stop_egress() {
   in_node kill "$(<"$STATE_DIR/relays/egress.pid")"
   wait_for 10 in_node test ! -e /sys/class/net/egress || die "slirp4netns won't stop"
+  rm -f "$STATE_DIR/relays/public.Corefile"
+  _restart_dns
+}
+
+_restart_dns() {
+  restart_component coredns
+  await 30 CoreDNS _listening "$NODE_IP:53"
 }

@@ -91,7 +91,10 @@ def attempt(what: str, action: Callable[[], None]) -> bool:
         log.info("did %s", what)
     except (OSError, HTTPException) as error:
         # These two mean that the mirror hasn't yet seen our own earlier write.
-        if isinstance(error, HTTPError) and error.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+        if isinstance(error, HTTPError) and error.code in (
+            HTTPStatus.CONFLICT,
+            HTTPStatus.NOT_FOUND,
+        ):
             return True
         log.warning("can't %s: %s", what, error)
         return False
