@@ -1,0 +1,9 @@
+//! What the runner, the gateway and the store exchange. Nothing here knows Kubernetes.
+
+pub mod assignment;
+pub mod client;
+pub mod journal;
+pub mod message;
+pub mod pod;
+pub mod text;
+pub mod wire;

@@ -1,0 +1,55 @@
+//! Text that came from a model, a sandbox or a provider, made fit for a place with limits.
+
+/// The longest prefix of at most `max_bytes` that ends between characters.
+pub fn prefix(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}
+
+/// Text that can't move a terminal's cursor or reorder its line. Newlines and tabs stay; other control
+/// characters become visible escapes.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (c.is_control() && !matches!(c, '\n' | '\t')) {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
+/// One printable line of at most `max_bytes`, with an ellipsis where it was cut.
+pub fn one_line(text: &str, max_bytes: usize) -> String {
+    let line = printable(&text.split_whitespace().collect::<Vec<_>>().join(" "));
+    if line.len() <= max_bytes {
+        line
+    } else {
+        format!("{}…", prefix(&line, max_bytes.saturating_sub('…'.len_utf8())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn control_sequences_become_visible() {
+        assert_eq!(printable("a\x1b[2J\r\nb\tc\r\u{9b}\u{202e}"), "a\\u{1b}[2J\nb\tc\\r\\u{9b}\\u{202e}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_line_is_bounded_and_free_of_controls(text in "(?s).{0,80}", max in 3usize..100) {
+            let line = one_line(&text, max);
+            prop_assert!(line.len() <= max);
+            prop_assert!(!line.chars().any(char::is_control));
+        }
+    }
+}

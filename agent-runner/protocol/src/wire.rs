@@ -1,0 +1,74 @@
+//! The HTTP interface that the gateway offers to runners.
+//!
+//! | Request | Answer |
+//! |---|---|
+//! | `GET /v1/assignment` | The [`Assignment`](crate::assignment::Assignment), or 204 if there was none for a while |
+//! | `GET /v1/journal?from=N` | Records from N on, one to a line |
+//! | `PUT /v1/journal/N` | 204 once record N is durable; [`Code::Fenced`] if it holds other bytes |
+//! | `POST /v1/model` | The provider's own response, streamed |
+//!
+//! Every request carries the pod's token as a bearer token.
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+pub const ASSIGNMENT_PATH: &str = "/v1/assignment";
+pub const JOURNAL_PATH: &str = "/v1/journal";
+pub const MODEL_PATH: &str = "/v1/model";
+
+/// Marks a response as the gateway's own [`Refusal`], which tells it from a provider's error.
+pub const REFUSAL_HEADER: &str = "x-agentrun-refusal";
+
+/// The gateway answers a waiting request at least this often, so that a dead connection is noticed.
+pub const LONG_POLL_SECONDS: u64 = 25;
+
+/// The largest model request. It is far above any context window, to leave room for images.
+pub const MAX_MODEL_REQUEST_BYTES: usize = 32 << 20;
+
+/// Why the gateway did not do what was asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Code {
+    /// The token is missing, expired or not a sandbox pod's.
+    Unauthenticated,
+    /// The pod is not the current attempt of a live run, as far as this gateway has heard.
+    Unassigned,
+    /// Another attempt has taken over the journal.
+    Fenced,
+    Forbidden,
+    Invalid,
+    NotFound,
+    TooLarge,
+    /// The provider did not answer.
+    Unreachable,
+    /// The gateway, its store or the API server is in trouble. A code from a newer gateway also reads as this.
+    #[serde(other)]
+    Unavailable,
+}
+
+impl Code {
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::Unassigned | Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::Fenced => StatusCode::CONFLICT,
+            Self::Invalid => StatusCode::BAD_REQUEST,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Unreachable => StatusCode::BAD_GATEWAY,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}

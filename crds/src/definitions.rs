@@ -1,0 +1,95 @@
+//! The CustomResourceDefinitions, with the rules that no single type can state.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::{AgentRun, MUTABLE_FIELDS, ModelEndpoint, SandboxProfile};
+
+const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
+
+/// Every CRD, as JSON.
+pub fn definitions() -> Vec<Value> {
+    let mut definitions = [AgentRun::crd(), ModelEndpoint::crd(), SandboxProfile::crd()].map(|crd| json!(crd));
+    for definition in &mut definitions {
+        if let Some(schema) = definition.pointer_mut(SCHEMA) {
+            tidy(schema);
+        }
+    }
+    if let Some(schema) = definitions[0].pointer_mut(SCHEMA) {
+        freeze(&mut schema["properties"]["spec"], MUTABLE_FIELDS);
+        // Without this, Flux and other kstatus readers take a run that no controller has seen for healthy.
+        schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    }
+    definitions.into()
+}
+
+/// Drops `nullable` and `default`, so that the server stores an absent field as absent, and unwraps doc comments.
+fn tidy(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.remove("nullable");
+    schema.remove("default");
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.split("\n\n").map(|part| part.replace('\n', " ")).collect::<Vec<_>>().join("\n\n");
+    }
+    for (keyword, value) in schema {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("items" | "additionalProperties", inner) => tidy(inner),
+            _ => {}
+        }
+    }
+}
+
+/// Makes every field but the `mutable` ones unchangeable, so that a new field is safe without a thought.
+fn freeze(spec: &mut Value, mutable: &[&str]) {
+    let mut rules = spec["x-kubernetes-validations"].as_array().cloned().unwrap_or_default();
+    let fields = spec["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
+    rules.extend(fields.filter(|field| !mutable.contains(&field.as_str())).map(|field| {
+        json!({
+            "rule": format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"),
+            "fieldPath": format!(".{field}"),
+            "reason": "FieldValueForbidden",
+            "message": "is immutable because it defines the work: apply the change under a new name, or delete this object first",
+        })
+    }));
+    spec["x-kubernetes-validations"] = rules.into();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn undescribed(path: &str, schema: &Value, found: &mut Vec<String>) {
+        let properties = schema.get("items").unwrap_or(schema)["properties"].as_object();
+        for (name, property) in properties.into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if property["description"].as_str().is_none_or(str::is_empty) {
+                found.push(path.clone());
+            }
+            undescribed(&path, property, found);
+        }
+    }
+
+    #[test]
+    fn every_field_has_a_description() {
+        let mut found = Vec::new();
+        for definition in definitions() {
+            undescribed(
+                definition["spec"]["names"]["kind"].as_str().unwrap(),
+                definition.pointer(SCHEMA).unwrap(),
+                &mut found,
+            );
+        }
+        assert_eq!(found, [""; 0]);
+    }
+
+    #[test]
+    fn every_definition_fits_the_annotation_of_a_client_side_apply() {
+        for definition in definitions() {
+            assert!(definition.to_string().len() < 200 << 10, "{}", definition["metadata"]["name"]);
+        }
+    }
+}

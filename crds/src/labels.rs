@@ -1,0 +1,10 @@
+//! Labels and annotations that agentrun puts on objects.
+
+/// On every sandbox pod, with the value `true`. The NetworkPolicy selects it.
+pub const SANDBOX: &str = "agentrun.dev/sandbox";
+/// On a run's pods and its claim. A UID, because a name can be too long for a label, and can be reused.
+pub const RUN_UID: &str = "agentrun.dev/run-uid";
+/// An annotation on a pod: which of its run's attempts it is.
+pub const ATTEMPT: &str = "agentrun.dev/attempt";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const MANAGER: &str = "agentrun";

@@ -1,0 +1,21 @@
+//! The `agentrun.dev/v1alpha1` API. Doc comments on these types are what `kubectl explain` prints.
+//!
+//! No spec field has a schema default: an absent field has to stay absent, so that a profile or the chart
+//! can supply it and a GitOps tool sees no drift.
+
+mod common;
+mod definitions;
+pub mod labels;
+mod model;
+mod number;
+mod run;
+mod sandbox;
+mod status;
+
+pub use common::*;
+pub use definitions::definitions;
+pub use model::*;
+pub use number::*;
+pub use run::*;
+pub use sandbox::*;
+pub use status::*;

@@ -1,0 +1,134 @@
+//! What a run reports. The gateway writes `progress`, `obstacle` and a runner's `result`; the controller
+//! writes the rest, and `result` when it ends a run itself.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
+
+use crate::{ModelEndpointSpec, SandboxSettings};
+
+pub const MAX_ANSWER_BYTES: usize = 16 << 10;
+pub const MAX_MESSAGE_BYTES: usize = 1000;
+
+/// What the run has done so far.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentRunStatus {
+    /// Where the run stands. Succeeded and Failed are final.
+    pub phase: Option<Phase>,
+    /// One word for why the run is in its phase.
+    pub reason: Option<String>,
+    /// The reason in a sentence, with the fix where there is one.
+    pub message: Option<String>,
+    /// The generation of the spec that this status describes; -1 until the controller has seen the run.
+    pub observed_generation: Option<i64>,
+    /// Ready is true once the run has succeeded, Reconciling until it ends, and Stalled once it has failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// Steps and tokens, at most five seconds old while the run is going and exact at its end.
+    pub progress: Option<Progress>,
+    /// How the run ended.
+    pub result: Option<RunResult>,
+    /// What keeps the gateway from serving the run for now.
+    pub obstacle: Option<Cause>,
+    /// When the run's sandbox first ran.
+    pub start_time: Option<Time>,
+    /// When the run ended.
+    pub completion_time: Option<Time>,
+    /// How many pods the run has had.
+    pub attempts: Option<i32>,
+    /// How many of those crashed. This is what limits.maxAttempts bounds.
+    pub crashes: Option<i32>,
+    /// Why the last pod was lost.
+    pub interruption: Option<Cause>,
+    /// The pod of the current attempt, or of the last one.
+    pub pod_name: Option<String>,
+    /// The UID of that pod. The gateway serves this pod and no other.
+    #[serde(rename = "podUID")]
+    pub pod_uid: Option<String>,
+    /// The PersistentVolumeClaim that holds the workspace.
+    pub claim_name: Option<String>,
+    /// The settings in force, with the profile, the endpoint and the defaults filled in. Once the run has
+    /// started, changes to those don't reach it.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    pub resolved: Option<Resolved>,
+    /// The Service port that serves the run's journal, as NAMESPACE/NAME:PORT.
+    pub gateway: Option<String>,
+    /// What the gateway asks of a reader, so that whoever may read this object may read the run's data.
+    pub read_key: Option<String>,
+    /// What the run's data is stored under.
+    #[serde(rename = "dataID")]
+    pub data_id: Option<String>,
+}
+
+impl AgentRunStatus {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, Some(Phase::Succeeded | Phase::Failed))
+    }
+}
+
+pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Progress {
+    /// Replies from the model.
+    pub steps: i32,
+    /// Tokens sent to the model, cached or not.
+    pub input_tokens: i64,
+    /// Tokens that the model generated.
+    pub output_tokens: i64,
+    /// Their sum.
+    pub total_tokens: i64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunResult {
+    /// Whether the run did its work. Reaching a limit is not a success.
+    pub succeeded: bool,
+    /// Becomes status.reason.
+    pub reason: String,
+    /// Becomes status.message.
+    pub message: String,
+    /// The answer, cut at 16 KiB. The journal has all of it.
+    pub answer: Option<String>,
+    /// True if the answer was cut.
+    pub answer_truncated: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Cause {
+    /// The cause in one word.
+    pub reason: String,
+    /// The cause in a sentence.
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resolved {
+    pub endpoint: ModelEndpointSpec,
+    pub sandbox: SandboxSettings,
+}
