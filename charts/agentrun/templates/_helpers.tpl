@@ -1,0 +1,50 @@
+{{/* The start of every object's name. */}}
+{{- define "agentrun.name" -}}
+{{- ternary .Release.Name (printf "%s-agentrun" .Release.Name) (contains "agentrun" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{/* Takes a list: the root context and a component. */}}
+{{- define "agentrun.selector" -}}
+app.kubernetes.io/name: agentrun
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* The name, namespace and labels of a component's object. Takes the same list. */}}
+{{- define "agentrun.metadata" -}}
+name: {{ include "agentrun.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels:
+  {{- include "agentrun.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* Takes a list: the root context and a key of .Values.image. */}}
+{{- define "agentrun.image" -}}
+{{- $root := first . }}
+{{- $image := get $root.Values.image (last .) }}
+{{- with $root.Values.image.registry }}{{ trimSuffix "/" . }}/{{ end }}{{ $image.repository }}:{{ $image.tag | default $root.Chart.AppVersion }}
+{{- end }}
+
+{{/* The file that the controller and the gateway read. */}}
+{{- define "agentrun.config" -}}
+{{- $defaults := dict "image" (include "agentrun.image" (list . "sandbox")) }}
+{{- with .Values.storageClassName }}{{ $_ := set $defaults "workspace" (dict "storageClassName" .) }}{{ end }}
+{{- if not .Values.sandbox.runtimeClassName }}{{ fail "sandbox.runtimeClassName must name a RuntimeClass: a sandbox never runs on the default runtime" }}{{ end -}}
+namespaces: {{ toJson (uniq .Values.namespaces) }}
+gateway:
+  namespace: {{ .Release.Namespace | quote }}
+  service: {{ include "agentrun.name" . }}-gateway
+  podLabels:
+    {{- include "agentrun.selector" (list . "gateway") | nindent 4 }}
+runner:
+  image: {{ include "agentrun.image" (list . "runner") | quote }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  imagePullSecrets: [{{ range .Values.image.pullSecrets }}{name: {{ quote . }}}, {{ end }}]
+  resources:
+    {{- toYaml .Values.runner.resources | nindent 4 }}
+sandbox:
+  {{- toYaml (mergeOverwrite $defaults (deepCopy .Values.sandbox)) | nindent 2 }}
+store:
+  path: /var/lib/agentrun
+{{- end }}

@@ -1,0 +1,40 @@
+{{/* Each component's rights: in the namespaces that it serves, in its own, and on cluster-scoped kinds. */}}
+{{- define "agentrun.rules" -}}
+controller:
+  served:
+    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [list, watch]}
+    - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
+    - {apiGroups: [agentrun.dev], resources: [modelendpoints, sandboxprofiles], verbs: [get]}
+    - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, delete]}
+    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+    - {apiGroups: [""], resources: [events], verbs: [list, create]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [agentrun-sandbox], verbs: [get, create, patch]}
+  own:
+    - {apiGroups: [""], resources: [services], resourceNames: [{{ include "agentrun.name" . }}-gateway], verbs: [get]}
+  cluster:
+    - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+gateway:
+  served:
+    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch]}
+    - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  cluster:
+    - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
+
+{{/* A role and its binding, from a dict of name, rules, subjects and, for a Role, namespace. */}}
+{{- define "agentrun.grant" }}
+{{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml (pick . "name" "namespace") | nindent 2 }}
+rules: {{- toYaml .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml (pick . "name" "namespace") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects: {{- toYaml .subjects | nindent 2 }}
+{{- end }}

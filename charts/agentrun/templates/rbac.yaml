@@ -1,0 +1,34 @@
+{{- $prefix := include "agentrun.name" . }}
+{{- range $component, $rules := include "agentrun.rules" . | fromYaml }}
+{{- $name := printf "%s-%s" $prefix $component }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" $name "namespace" $.Release.Namespace) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "agentrun.metadata" (list $ $component) | nindent 2 }}
+{{- $everywhere := ternary $rules.served list (empty $.Values.namespaces) }}
+{{- include "agentrun.grant" (dict "name" $name "rules" (concat $rules.cluster $everywhere) "subjects" $subjects) }}
+{{- range uniq $.Values.namespaces }}
+{{- include "agentrun.grant" (dict "name" $name "namespace" . "rules" $rules.served "subjects" $subjects) }}
+{{- end }}
+{{- with $rules.own }}
+{{- include "agentrun.grant" (dict "name" (print $name "-own") "namespace" $.Release.Namespace "rules" . "subjects" $subjects) }}
+{{- end }}
+{{- end }}
+{{- with .Values.readers }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "services/proxy") "resourceNames" (list (print $prefix "-gateway:8081")) "verbs" (list "get") }}
+{{- include "agentrun.grant" (dict "name" (print $prefix "-readers") "namespace" $.Release.Namespace "rules" (list $rule) "subjects" .) }}
+{{- end }}
+{{- /* Whoever may view or edit a namespace's workloads may do the same to its runs, but never to their status. */}}
+{{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" (list "create" "update" "patch" "delete" "deletecollection") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $prefix }}-{{ $role }}
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+  - {apiGroups: [agentrun.dev], resources: [agentruns, modelendpoints, sandboxprofiles], verbs: {{ toJson $verbs }}}
+{{- end }}

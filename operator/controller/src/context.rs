@@ -1,0 +1,48 @@
+//! What every reconciler is given.
+
+use agentrun_service::config::Config;
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::PostParams;
+use kube::{Api, Client, Resource};
+
+pub const FIELD_MANAGER: &str = "agentrun-controller";
+
+pub struct Context {
+    pub client: Client,
+    pub config: Config,
+}
+
+impl Context {
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+}
+
+pub fn post_params() -> PostParams {
+    PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
+}
+
+/// Why a step could not be taken.
+#[derive(Debug, thiserror::Error)]
+pub enum Hindrance {
+    /// Something that a person can fix. It goes into the status, and the step is tried again.
+    #[error("{}", .0.message)]
+    Blocked(agentrun_crds::Cause),
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+}
+
+impl Hindrance {
+    pub fn blocked(reason: &str, message: impl Into<String>) -> Self {
+        Self::Blocked(agentrun_crds::Cause::new(reason, message))
+    }
+
+    /// Separates what belongs in the status from what fails the pass.
+    pub fn split<T>(result: Result<T, Self>) -> kube::Result<Result<T, agentrun_crds::Cause>> {
+        match result {
+            Ok(value) => Ok(Ok(value)),
+            Err(Self::Blocked(cause)) => Ok(Err(cause)),
+            Err(Self::Api(error)) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Kubernetes Events, both those that the controller emits and those it reads about a stuck pod.
+
+use agentrun_crds::Cause;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use tracing::Instrument;
+
+use crate::context::{Context, FIELD_MANAGER, post_params};
+use crate::names;
+
+/// Emits in the background: an Event is a courtesy, and must neither delay nor fail a pass.
+pub fn emit(context: &Context, about: ObjectReference, warning: bool, cause: Cause) {
+    let api: Api<Event> = context.api(about.namespace.as_deref().unwrap_or_default());
+    let now = Time(jiff::Timestamp::now());
+    let stem = names::stem(about.name.as_deref().unwrap_or_default());
+    let event = Event {
+        metadata: ObjectMeta { name: Some(format!("{stem}.{:x}", now.0.as_nanosecond())), ..ObjectMeta::default() },
+        involved_object: about,
+        type_: Some(if warning { "Warning" } else { "Normal" }.into()),
+        reason: Some(cause.reason),
+        message: Some(cause.message),
+        source: Some(EventSource { component: Some(FIELD_MANAGER.into()), host: None }),
+        count: Some(1),
+        first_timestamp: Some(now.clone()),
+        last_timestamp: Some(now),
+        ..Event::default()
+    };
+    let create = async move {
+        if let Err(error) = api.create(&post_params(), &event).await {
+            tracing::debug!(%error, "can't record an event");
+        }
+    };
+    tokio::spawn(create.in_current_span());
+}
+
+/// The kubelet tells of a failed mount or a missing runtime handler only in Events.
+pub async fn last_warning(context: &Context, pod: &Pod) -> kube::Result<Option<String>> {
+    let fields = format!("involvedObject.uid={},type=Warning", pod.uid().unwrap_or_default());
+    let api: Api<Event> = context.api(&pod.namespace().unwrap_or_default());
+    let events = api.list(&ListParams::default().fields(&fields)).await?;
+    let from_kubelet = events.into_iter().filter(|event| event.reason.as_deref() != Some("FailedScheduling"));
+    Ok(from_kubelet.max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message))
+}

@@ -1,0 +1,227 @@
+//! The pod and its claim, as pure functions of the sandbox settings. Neither knows a run.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use agentrun_crds::{Quantity, Resources, SandboxSettings, labels};
+use agentrun_protocol::pod::{self as contract, EXECUTOR_PATH};
+use agentrun_service::config::Runner;
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, EmptyDirVolumeSource, EnvVar, LocalObjectReference, PersistentVolumeClaimSpec,
+    PersistentVolumeClaimVolumeSource, PodDNSConfig, PodSecurityContext, PodSpec, ProjectedVolumeSource,
+    ResourceRequirements, SeccompProfile, SecurityContext, ServiceAccountTokenProjection, Volume, VolumeMount,
+    VolumeProjection, VolumeResourceRequirements,
+};
+
+pub const RUNNER: &str = "runner";
+pub const SANDBOX: &str = "sandbox";
+
+const SANDBOX_UID: i64 = 1000;
+/// RLIMIT_NPROC counts by user, so with its own the runner is unharmed by a fork bomb.
+const RUNNER_UID: i64 = 1001;
+const TOKEN_SECONDS: i64 = 3600;
+
+/// All that a pod is made from.
+pub struct Blueprint<'a> {
+    pub settings: &'a SandboxSettings,
+    pub runner: &'a Runner,
+    pub gateway: SocketAddr,
+    pub claim_name: &'a str,
+}
+
+impl Blueprint<'_> {
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let mut all = self.settings.pod_labels.clone().unwrap_or_default();
+        all.insert(labels::SANDBOX.into(), "true".into());
+        all.insert(labels::MANAGED_BY.into(), labels::MANAGER.into());
+        all
+    }
+
+    pub fn pod(&self) -> PodSpec {
+        let settings = self.settings;
+        let pull_secrets = self.runner.image_pull_secrets.iter().chain(settings.image_pull_secrets.iter().flatten());
+        let pull_secrets: std::collections::BTreeSet<_> = pull_secrets.map(|secret| secret.name.clone()).collect();
+        PodSpec {
+            runtime_class_name: settings.runtime_class_name.clone(),
+            // Two ordinary containers: under gVisor an init container or a native sidecar adds 0.9 s.
+            containers: vec![self.runner(), self.sandbox()],
+            volumes: Some(self.volumes()),
+            // A container that restarted would have lost its place. The controller starts a new attempt instead.
+            restart_policy: Some("Never".into()),
+            termination_grace_period_seconds: Some(5),
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            hostname: Some(SANDBOX.into()),
+            // The API wants a name server. Nothing listens on this one, so a lookup fails at once.
+            dns_policy: Some("None".into()),
+            dns_config: Some(PodDNSConfig { nameservers: Some(vec!["127.0.0.1".into()]), ..PodDNSConfig::default() }),
+            security_context: Some(PodSecurityContext {
+                fs_group: Some(SANDBOX_UID),
+                fs_group_change_policy: Some("OnRootMismatch".into()),
+                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+                ..PodSecurityContext::default()
+            }),
+            image_pull_secrets: (!pull_secrets.is_empty())
+                .then(|| pull_secrets.into_iter().map(|name| LocalObjectReference { name }).collect()),
+            node_selector: settings.node_selector.clone(),
+            tolerations: settings.tolerations.clone(),
+            affinity: settings.affinity.clone(),
+            priority_class_name: settings.priority_class_name.clone(),
+            ..PodSpec::default()
+        }
+    }
+
+    pub fn claim(&self) -> PersistentVolumeClaimSpec {
+        let workspace = self.settings.workspace.clone().unwrap_or_default();
+        let requests = workspace.size.as_ref().map(|size| [("storage".into(), size.into())].into());
+        PersistentVolumeClaimSpec {
+            access_modes: Some(vec!["ReadWriteOnce".into()]),
+            storage_class_name: workspace.storage_class_name,
+            resources: Some(VolumeResourceRequirements { requests, limits: None }),
+            ..PersistentVolumeClaimSpec::default()
+        }
+    }
+
+    fn runner(&self) -> Container {
+        Container {
+            name: RUNNER.into(),
+            image: Some(self.runner.image.clone()),
+            image_pull_policy: Some(self.runner.image_pull_policy.clone()),
+            args: Some(vec!["run".into()]),
+            env: Some(vec![variable(contract::ENV_GATEWAY, &self.gateway.to_string())]),
+            resources: Some(requirements(&self.runner.resources)),
+            security_context: Some(locked_down(RUNNER_UID)),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            volume_mounts: Some(vec![
+                mount("shared", contract::SHARED_DIR, false),
+                mount("token", contract::TOKEN_DIR, true),
+            ]),
+            ..Container::default()
+        }
+    }
+
+    fn sandbox(&self) -> Container {
+        let settings = self.settings;
+        let workspace = settings.workspace_path();
+        // An image without `sleep` spins here for the moment that the copy takes.
+        let wait =
+            format!("until [ -x {EXECUTOR_PATH} ]; do sleep 0.01 2>/dev/null; done; exec {EXECUTOR_PATH} executor");
+        // Home is on the workspace: the root is read-only, and what pip installs there survives a new attempt.
+        let mut env = BTreeMap::from([("HOME", format!("{workspace}/.home"))]);
+        env.extend(settings.env.iter().flatten().map(|var| (var.name.as_str(), var.value.clone())));
+        env.extend(settings.max_processes.map(|most| (contract::ENV_MAX_PROCESSES, most.to_string())));
+        Container {
+            name: SANDBOX.into(),
+            image: settings.image.clone(),
+            command: Some(vec!["sh".into(), "-c".into(), wait]),
+            working_dir: Some(workspace.into()),
+            env: Some(env.iter().map(|(name, value)| variable(name, value)).collect()),
+            resources: settings.resources.as_ref().map(requirements),
+            security_context: Some(locked_down(SANDBOX_UID)),
+            volume_mounts: Some(vec![
+                mount("shared", contract::SHARED_DIR, true),
+                mount("tmp", "/tmp", false),
+                mount("workspace", workspace, false),
+            ]),
+            ..Container::default()
+        }
+    }
+
+    fn volumes(&self) -> Vec<Volume> {
+        let volume = |name: &str| Volume { name: name.into(), ..Volume::default() };
+        let token = VolumeProjection {
+            service_account_token: Some(ServiceAccountTokenProjection {
+                audience: Some(contract::TOKEN_AUDIENCE.into()),
+                expiration_seconds: Some(TOKEN_SECONDS),
+                path: contract::TOKEN_FILE.into(),
+            }),
+            ..VolumeProjection::default()
+        };
+        // In memory, a full /tmp is an error for the writer. On disk, it would get the pod evicted.
+        let tmp = EmptyDirVolumeSource {
+            medium: Some("Memory".into()),
+            size_limit: self.settings.tmp_size.as_ref().map(Into::into),
+        };
+        let claim = PersistentVolumeClaimVolumeSource { claim_name: self.claim_name.into(), read_only: None };
+        vec![
+            Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume("shared") },
+            Volume { empty_dir: Some(tmp), ..volume("tmp") },
+            Volume {
+                projected: Some(ProjectedVolumeSource { sources: Some(vec![token]), default_mode: Some(0o440) }),
+                ..volume("token")
+            },
+            Volume { persistent_volume_claim: Some(claim), ..volume("workspace") },
+        ]
+    }
+}
+
+/// The kubelet would expand `$(NAME)` in a value.
+fn variable(name: &str, value: &str) -> EnvVar {
+    let value = (!value.is_empty()).then(|| value.replace('$', "$$"));
+    EnvVar { name: name.into(), value, value_from: None }
+}
+
+fn mount(name: &str, path: &str, read_only: bool) -> VolumeMount {
+    VolumeMount {
+        name: name.into(),
+        mount_path: path.into(),
+        read_only: read_only.then_some(true),
+        ..VolumeMount::default()
+    }
+}
+
+fn locked_down(uid: i64) -> SecurityContext {
+    SecurityContext {
+        run_as_user: Some(uid),
+        run_as_group: Some(uid),
+        run_as_non_root: Some(true),
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+        ..SecurityContext::default()
+    }
+}
+
+/// Requests are capped at their limits, since a run that lowers a limit shouldn't trip over a default request.
+fn requirements(resources: &Resources) -> ResourceRequirements {
+    let limits = resources.limits.clone().unwrap_or_default();
+    let capped = |name: &String, request: &Quantity| match limits.get(name) {
+        Some(limit) if limit.value() < request.value() => limit.into(),
+        _ => request.into(),
+    };
+    let requests = resources.requests.iter().flatten().map(|(name, request)| (name.clone(), capped(name, request)));
+    ResourceRequirements {
+        requests: Some(requests.collect()),
+        limits: Some(limits.iter().map(|(name, limit)| (name.clone(), limit.into())).collect()),
+        claims: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_pod_and_its_claim() {
+        let settings = serde_json::from_value(json!({
+            "image": "sandbox:1", "runtimeClassName": "gvisor", "maxProcesses": 64, "tmpSize": "64Mi",
+            "resources": {"limits": {"memory": "64Mi", "cpu": 0.5}, "requests": {"memory": "128Mi", "cpu": "50m"}},
+            "workspace": {"size": "2Gi", "storageClassName": "fast", "path": "/testbed"},
+            "env": [{"name": "LITERAL", "value": "$(HOME)"}],
+            "podLabels": {"team": "a", "agentrun.dev/sandbox": "false"},
+            "imagePullSecrets": [{"name": "private"}],
+        }))
+        .unwrap();
+        let runner = serde_json::from_value(json!({
+            "image": "runner:1", "imagePullPolicy": "IfNotPresent", "imagePullSecrets": [{"name": "chart"}],
+            "resources": {"limits": {"memory": "128Mi"}},
+        }))
+        .unwrap();
+        let gateway = "10.96.0.9:8080".parse().unwrap();
+        let blueprint = Blueprint { settings: &settings, runner: &runner, gateway, claim_name: "claim" };
+        let all = json!({"labels": blueprint.labels(), "pod": blueprint.pod(), "claim": blueprint.claim()});
+        insta::assert_snapshot!(serde_saphyr::to_string(&all).unwrap());
+    }
+}

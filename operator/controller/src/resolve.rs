@@ -1,0 +1,119 @@
+//! Fills in a run's settings from what it refers to, and says which of those things is missing.
+
+use std::fmt::Debug;
+
+use agentrun_crds::{
+    AgentRun, ModelEndpoint, ModelEndpointSpec, ModelSpec, Resolved, SandboxProfile, SandboxSettings, SandboxSpec,
+};
+use agentrun_service::secrets;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::node::v1::RuntimeClass;
+use kube::core::DeserializeGuard;
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::context::{Context, Hindrance};
+
+pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {
+    let namespace = run.namespace().unwrap_or_default();
+    let sandbox = run.spec.sandbox.clone().unwrap_or_default();
+    // Both finish before either is reported, so that the reason shown doesn't depend on which was quicker.
+    let (endpoint, sandbox) =
+        tokio::join!(endpoint(context, &namespace, &run.spec.model), self::sandbox(context, &namespace, &sandbox));
+    Ok(Resolved { endpoint: endpoint?, sandbox: sandbox? })
+}
+
+async fn endpoint(context: &Context, namespace: &str, model: &ModelSpec) -> Result<ModelEndpointSpec, Hindrance> {
+    let endpoint = match &model.endpoint_ref {
+        Some(to) => referred::<ModelEndpoint>(context, namespace, &to.name, "EndpointNotFound").await?.spec,
+        None => ModelEndpointSpec {
+            protocol: model.protocol,
+            base_url: model.base_url.clone().unwrap_or_default(),
+            api_key_secret_ref: model.api_key_secret_ref.clone(),
+        },
+    };
+    if let Some(key) = &endpoint.api_key_secret_ref {
+        secrets::read(&context.client, namespace, key).await?.map_err(Hindrance::Blocked)?;
+    }
+    Ok(endpoint)
+}
+
+async fn sandbox(context: &Context, namespace: &str, spec: &SandboxSpec) -> Result<SandboxSettings, Hindrance> {
+    let profile = match &spec.profile_ref {
+        Some(to) => referred::<SandboxProfile>(context, namespace, &to.name, "ProfileNotFound").await?.spec.settings,
+        None => SandboxSettings::default(),
+    };
+    let settings = layer(&[&context.config.sandbox, &profile, &spec.settings]).map_err(kube::Error::SerdeError)?;
+    let class = settings.runtime_class_name.as_deref().unwrap_or_default();
+    if Api::<RuntimeClass>::all(context.client.clone()).get_metadata_opt(class).await?.is_none() {
+        let message = format!(
+            "RuntimeClass {class:?} does not exist, and a sandbox never runs without one. \
+             Install gVisor on the nodes and create the RuntimeClass."
+        );
+        return Err(Hindrance::blocked("RuntimeClassNotFound", message));
+    }
+    Ok(settings)
+}
+
+/// The object that a run names, or `reason` if it is missing.
+pub async fn referred<K>(context: &Context, namespace: &str, name: &str, reason: &str) -> Result<K, Hindrance>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let kind = K::kind(&());
+    match context.api::<DeserializeGuard<K>>(namespace).get_opt(name).await? {
+        Some(DeserializeGuard(Ok(object))) => Ok(object),
+        Some(DeserializeGuard(Err(invalid))) => {
+            Err(Hindrance::blocked("Invalid", format!("{kind} {name:?} can't be read: {invalid}. Correct it.")))
+        }
+        None => Err(Hindrance::blocked(
+            reason,
+            format!("{kind} {name:?} does not exist in namespace {namespace}. The run starts once it does."),
+        )),
+    }
+}
+
+/// Later layers win. Objects merge by field, `env` and `imagePullSecrets` by name, and other lists are replaced.
+pub fn layer(layers: &[&SandboxSettings]) -> serde_json::Result<SandboxSettings> {
+    let mut merged = json!({});
+    layers.iter().for_each(|layer| merge(&mut merged, json!(layer)));
+    serde_json::from_value(merged)
+}
+
+fn merge(under: &mut Value, over: Value) {
+    let (Some(under), Value::Object(over)) = (under.as_object_mut(), &over) else {
+        *under = over;
+        return;
+    };
+    for (field, value) in over {
+        match (under.entry(field).or_insert(Value::Null), value) {
+            (Value::Array(items), Value::Array(more)) if matches!(field.as_str(), "env" | "imagePullSecrets") => {
+                items.retain(|item| more.iter().all(|other| other["name"] != item["name"]));
+                items.extend_from_slice(more);
+            }
+            (slot, value) => merge(slot, value.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_overrides_its_profile_field_by_field() {
+        let [chart, profile, run, expected] = [
+            json!({"image": "default", "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}}),
+            json!({"image": "tools", "env": [{"name": "A", "value": "1"}, {"name": "B", "value": "1"}],
+                   "tolerations": [{"key": "profile"}], "workspace": {"size": "5Gi"}}),
+            json!({"resources": {"limits": {"memory": "2Gi"}}, "env": [{"name": "A", "value": "2"}],
+                   "tolerations": [{"key": "run"}], "workspace": {"path": "/testbed"}}),
+            json!({"image": "tools", "resources": {"limits": {"cpu": "1", "memory": "2Gi"}},
+                   "env": [{"name": "B", "value": "1"}, {"name": "A", "value": "2"}],
+                   "tolerations": [{"key": "run"}], "workspace": {"size": "5Gi", "path": "/testbed"}}),
+        ]
+        .map(|settings| serde_json::from_value::<SandboxSettings>(settings).unwrap());
+        assert_eq!(layer(&[&chart, &profile, &run]).unwrap(), expected);
+    }
+}

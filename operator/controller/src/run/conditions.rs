@@ -1,0 +1,50 @@
+//! Phase, reason and message, and the conditions that follow from them.
+
+use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase};
+use agentrun_protocol::text;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+pub const STARTING: &str = "Starting";
+pub const WORKING: &str = "Working";
+
+pub fn show(status: &mut AgentRunStatus, phase: Phase, cause: Cause) {
+    status.phase = Some(phase);
+    status.reason = Some(cause.reason);
+    status.message = Some(text::one_line(&cause.message, MAX_MESSAGE_BYTES));
+}
+
+/// Whether the status tells of something gone wrong, and not of the usual course of a run.
+pub fn is_trouble(status: &AgentRunStatus) -> bool {
+    status.phase != Some(Phase::Succeeded) && !matches!(status.reason.as_deref(), None | Some(STARTING | WORKING))
+}
+
+/// The API keeps whole seconds, and a status must compare equal to itself after a round trip.
+pub fn stamp(now: Timestamp) -> Time {
+    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+/// Sets the conditions as kstatus reads them: Reconciling and Stalled are present only while true.
+pub fn derive(status: &mut AgentRunStatus, generation: Option<i64>, now: Timestamp) {
+    let mut wanted = vec![("Ready", status.phase == Some(Phase::Succeeded))];
+    match status.phase {
+        Some(Phase::Succeeded) => {}
+        Some(Phase::Failed) => wanted.push(("Stalled", true)),
+        _ => wanted.push(("Reconciling", true)),
+    }
+    let cause = Cause::new(status.reason.clone().unwrap_or_default(), status.message.clone().unwrap_or_default());
+    let condition = |(kind, holds): (&str, bool)| {
+        let value = if holds { "True" } else { "False" };
+        let unchanged = status.conditions.iter().find(|old| old.type_ == kind && old.status == value);
+        Condition {
+            type_: kind.into(),
+            status: value.into(),
+            reason: cause.reason.clone(),
+            message: cause.message.clone(),
+            observed_generation: generation,
+            last_transition_time: unchanged.map_or_else(|| stamp(now), |old| old.last_transition_time.clone()),
+        }
+    };
+    status.conditions = wanted.into_iter().map(condition).collect();
+    status.observed_generation = generation;
+}

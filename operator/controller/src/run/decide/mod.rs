@@ -1,0 +1,174 @@
+//! What to do next for a run, as a pure function of what was observed.
+//!
+//! A change of status is always written, under a `resourceVersion` precondition, before anything that follows
+//! from it is done. So an attempt is recorded before its pod exists, and a verdict before its pod is deleted.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, RunResult, labels};
+use agentrun_protocol::text;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::conditions::{self, STARTING, WORKING, show, stamp};
+use super::observe::Observed;
+use crate::names;
+use crate::pod::state::{self, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Nothing, until the run or one of its pods changes.
+    Rest,
+    /// Nothing now, but what the run waits for sends no event.
+    Recheck(Duration),
+    Write(Box<AgentRunStatus>),
+    /// Create the recorded attempt's pod, and first all that it needs.
+    Launch,
+    /// An index into the observed pods.
+    DeletePod(usize),
+}
+
+pub fn decide(seen: &Observed) -> Step {
+    if seen.run.metadata.deletion_timestamp.is_some() {
+        return Step::Rest;
+    }
+    let status = seen.run.state();
+    let spent = |pod: &Pod| pod.metadata.deletion_timestamp.is_none() && is_spent(pod, status);
+    if let Some(index) = seen.pods.iter().position(spent) {
+        return Step::DeletePod(index);
+    }
+    let mut next = status.clone();
+    let then = advance(seen, &mut next);
+    conditions::derive(&mut next, seen.run.metadata.generation, seen.now);
+    if next == *status { then } else { Step::Write(Box::new(next)) }
+}
+
+/// Whether the pod will never be served again. Once true this stays true, so a stale status can't condemn
+/// a pod that a newer one relies on.
+fn is_spent(pod: &Pod, status: &AgentRunStatus) -> bool {
+    let attempt: Option<i32> = pod.annotations().get(labels::ATTEMPT).and_then(|attempt| attempt.parse().ok());
+    let replaced = status.pod_uid.is_some() && status.pod_uid != pod.metadata.uid;
+    status.result.is_some()
+        || attempt < status.attempts
+        || (attempt == status.attempts && (status.pod_name.is_none() || replaced))
+}
+
+/// Moves `status` on, and returns what to do if it turns out to be stored already.
+fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
+    if status.data_id.is_none() {
+        status.data_id = seen.run.uid();
+    }
+    if let Some(result) = status.result.clone() {
+        let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
+        show(status, phase, Cause::new(result.reason, result.message));
+        status.completion_time.get_or_insert_with(|| stamp(seen.now));
+        status.obstacle = None;
+        return Step::Rest;
+    }
+    match &seen.resolution {
+        Some(Ok(resolved)) if status.start_time.is_none() && status.resolved.as_ref() != Some(resolved) => {
+            status.resolved = Some(resolved.clone());
+            give_up_pod(status);
+        }
+        Some(Err(cause)) if status.pod_uid.is_none() && seen.pods.is_empty() => {
+            return wait(seen, status, cause.clone());
+        }
+        _ => {}
+    }
+    if status.resolved.is_none() {
+        return Step::Recheck(Duration::from_secs(1));
+    }
+    let Some(name) = status.pod_name.clone() else {
+        return begin_attempt(seen, status);
+    };
+    let is_current = |pod: &&Pod| pod.name_any() == name && (status.pod_uid.is_none() || status.pod_uid == pod.uid());
+    match (seen.pods.iter().find(is_current), &seen.refusal) {
+        (Some(pod), _) => {
+            // This is what lets the gateway serve the pod. One that was never recorded has done no work,
+            // so creating it again is safe; a recorded one is never created again.
+            status.pod_uid = pod.uid();
+            follow(seen, status, state::classify(pod, seen.warning.as_deref(), seen.now))
+        }
+        (None, _) if status.pod_uid.is_some() => follow(seen, status, State::Disrupted(state::deleted())),
+        (None, Some(refusal)) => wait(seen, status, refusal.clone()),
+        (None, None) => Step::Launch,
+    }
+}
+
+fn begin_attempt(seen: &Observed, status: &mut AgentRunStatus) -> Step {
+    // Two pods on one workspace could both have a command running.
+    if !seen.pods.is_empty() {
+        return Step::Rest;
+    }
+    let attempt = status.attempts.unwrap_or(0) + 1;
+    let (run, id) = (seen.run.name_any(), status.data_id.clone().unwrap_or_default());
+    status.attempts = Some(attempt);
+    status.pod_name = Some(names::pod(&run, &id, attempt));
+    status.claim_name = Some(names::claim(&run, &id));
+    show_starting(status);
+    Step::Launch
+}
+
+fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {
+    match state {
+        State::Starting => {
+            show_starting(status);
+            return Step::Recheck(state::SCHEDULING_GRACE.unsigned_abs());
+        }
+        State::Blocked(cause) => return wait(seen, status, cause),
+        State::Running => {
+            status.start_time.get_or_insert_with(|| stamp(seen.now));
+            let cause = status.obstacle.clone().unwrap_or_else(|| Cause::new(WORKING, "The sandbox is running."));
+            show(status, Phase::Running, cause);
+        }
+        State::Disrupted(cause) => interrupt(status, cause),
+        State::Crashed(cause) => {
+            let (crashes, most) = (status.crashes.unwrap_or(0) + 1, seen.run.limits().max_attempts());
+            status.crashes = Some(crashes);
+            if crashes < most {
+                interrupt(status, cause);
+            } else {
+                let message = format!(
+                    "The sandbox crashed as often as limits.maxAttempts ({most}) allows; last, {}.",
+                    cause.message
+                );
+                fail(status, Cause::new("Crashed", message));
+            }
+        }
+        State::Hopeless(cause) => fail(status, cause),
+    }
+    Step::Rest
+}
+
+fn show_starting(status: &mut AgentRunStatus) {
+    let message = format!("Pod {} is starting.", status.pod_name.as_deref().unwrap_or_default());
+    show(status, Phase::Pending, Cause::new(STARTING, message));
+}
+
+fn give_up_pod(status: &mut AgentRunStatus) {
+    (status.pod_name, status.pod_uid, status.obstacle) = (None, None, None);
+}
+
+fn interrupt(status: &mut AgentRunStatus, cause: Cause) {
+    let cause = Cause::new(cause.reason, text::one_line(&cause.message, MAX_MESSAGE_BYTES));
+    let message = format!("A new pod will carry on, since {}.", cause.message);
+    show(status, Phase::Pending, Cause::new(&cause.reason, message));
+    status.interruption = Some(cause);
+    give_up_pod(status);
+}
+
+/// Stores the verdict. The pod is deleted next, and only then does the phase become final.
+fn fail(status: &mut AgentRunStatus, cause: Cause) {
+    let message = text::one_line(&cause.message, MAX_MESSAGE_BYTES);
+    status.result = Some(RunResult { reason: cause.reason, message, ..RunResult::default() });
+}
+
+/// Shows what blocks the run. An old run is checked less often, so that thousands can wait cheaply.
+fn wait(seen: &Observed, status: &mut AgentRunStatus, cause: Cause) -> Step {
+    show(status, Phase::Pending, cause);
+    let age = seen.run.creation_timestamp().map(|created| seen.now.duration_since(created.0).unsigned_abs());
+    Step::Recheck((age.unwrap_or_default() / 10).clamp(Duration::from_secs(1), Duration::from_secs(30)))
+}

@@ -1,0 +1,134 @@
+use agentrun_crds::{AgentRun, Resolved};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn new_run() -> Observed {
+    let run: AgentRun = serde_json::from_value(json!({
+        "apiVersion": "agentrun.dev/v1alpha1", "kind": "AgentRun",
+        "metadata": {"name": "r", "uid": "u", "generation": 1, "creationTimestamp": "2026-01-01T00:00:00Z"},
+        "spec": {"prompt": "p", "model": {"name": "m"}, "limits": {"maxAttempts": 2}},
+    }))
+    .unwrap();
+    let now = "2026-01-01T00:00:05Z".parse().unwrap();
+    Observed { run, pods: vec![], resolution: Some(Ok(Resolved::default())), refusal: None, warning: None, now }
+}
+
+fn pod(attempt: i32, state: Value) -> Pod {
+    let container =
+        |name| json!({"name": name, "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
+    serde_json::from_value(json!({
+        "metadata": {
+            "name": format!("r-u-{attempt}"), "uid": format!("pod-{attempt}"),
+            "annotations": {labels::ATTEMPT: attempt.to_string()},
+        },
+        "status": {"containerStatuses": [container("runner"), container("sandbox")]},
+    }))
+    .unwrap()
+}
+
+fn running(attempt: i32) -> Pod {
+    pod(attempt, json!({"running": {}}))
+}
+
+fn crashed(attempt: i32) -> Pod {
+    pod(attempt, json!({"terminated": {"exitCode": 128, "reason": "OOMKilled"}}))
+}
+
+/// Applies status writes, and returns the first step of another kind.
+fn settle(seen: &mut Observed) -> Step {
+    for _ in 0..5 {
+        match decide(seen) {
+            Step::Write(status) => seen.run.status = Some(*status),
+            step => return step,
+        }
+    }
+    panic!("the status never settles: {:?}", seen.run.status);
+}
+
+fn started() -> Observed {
+    let mut seen = new_run();
+    assert_eq!(settle(&mut seen), Step::Launch);
+    seen.pods = vec![running(1)];
+    assert_eq!(settle(&mut seen), Step::Rest);
+    seen
+}
+
+fn shown(seen: &Observed) -> (Phase, &str) {
+    (seen.run.state().phase.unwrap(), seen.run.state().reason.as_deref().unwrap())
+}
+
+#[test]
+fn an_attempt_is_recorded_before_its_pod_is_created() {
+    let Step::Write(status) = decide(&new_run()) else { panic!("expected a write") };
+    assert_eq!((status.attempts, status.pod_name.as_deref(), status.pod_uid), (Some(1), Some("r-u-1"), None));
+}
+
+#[test]
+fn a_missing_reference_or_a_refused_pod_waits_and_then_goes_on() {
+    let mut seen = Observed { resolution: Some(Err(Cause::new("SecretNotFound", ""))), ..new_run() };
+    assert!(matches!(settle(&mut seen), Step::Recheck(_)));
+    assert_eq!((shown(&seen), seen.run.state().attempts), ((Phase::Pending, "SecretNotFound"), None));
+
+    (seen.resolution, seen.refusal) = (new_run().resolution, Some(Cause::new("QuotaExceeded", "")));
+    assert!(matches!(settle(&mut seen), Step::Recheck(_)));
+    assert_eq!(shown(&seen), (Phase::Pending, "QuotaExceeded"));
+
+    seen.refusal = None;
+    assert_eq!((settle(&mut seen), seen.run.state().attempts), (Step::Launch, Some(1)));
+}
+
+#[test]
+fn an_edited_profile_replaces_a_pod_that_never_ran_and_no_other() {
+    let mut edited = Resolved::default();
+    edited.sandbox.image = Some("fixed".into());
+
+    let mut stuck = new_run();
+    settle(&mut stuck);
+    stuck.pods = vec![pod(1, json!({"waiting": {"reason": "ErrImagePull"}}))];
+    settle(&mut stuck);
+    stuck.resolution = Some(Ok(edited.clone()));
+    assert_eq!(settle(&mut stuck), Step::DeletePod(0));
+
+    let mut working = Observed { resolution: Some(Ok(edited)), ..started() };
+    assert_eq!((settle(&mut working), shown(&working)), (Step::Rest, (Phase::Running, WORKING)));
+}
+
+#[test]
+fn the_pod_is_deleted_before_the_phase_becomes_final() {
+    let mut seen = started();
+    let result = RunResult { succeeded: true, reason: "Submitted".into(), ..RunResult::default() };
+    seen.run.status.as_mut().unwrap().result = Some(result);
+    assert_eq!((settle(&mut seen), shown(&seen).0), (Step::DeletePod(0), Phase::Running));
+    seen.pods[0].metadata.deletion_timestamp = Some(stamp(seen.now));
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Succeeded, "Submitted")));
+}
+
+#[test]
+fn a_deleted_pod_is_followed_by_a_new_attempt_that_costs_nothing() {
+    let mut seen = started();
+    seen.pods[0].metadata.deletion_timestamp = Some(stamp(seen.now));
+    assert_eq!(settle(&mut seen), Step::Rest, "the old pod must be gone first");
+    seen.pods.clear();
+    assert_eq!(settle(&mut seen), Step::Launch);
+    assert_eq!((seen.run.state().attempts, seen.run.state().crashes), (Some(2), None));
+}
+
+#[test]
+fn crashes_are_bounded() {
+    let mut seen = started();
+    for attempt in 1..=2 {
+        seen.pods = vec![crashed(attempt)];
+        assert_eq!(settle(&mut seen), Step::DeletePod(0));
+        seen.pods.clear();
+        assert_eq!(settle(&mut seen), if attempt == 1 { Step::Launch } else { Step::Rest });
+    }
+    assert_eq!(shown(&seen), (Phase::Failed, "Crashed"));
+}
+
+#[test]
+fn a_stale_status_does_not_condemn_a_newer_pod() {
+    let mut seen = started();
+    seen.pods.push(running(2));
+    assert_eq!(decide(&seen), Step::Rest);
+}

@@ -1,0 +1,147 @@
+//! The AgentRun reconciler. A pass observes, then decides and acts in turns until there is nothing to do.
+
+mod conditions;
+mod decide;
+mod launch;
+mod observe;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentrun_crds::{AgentRun, AgentRunStatus, Cause, labels};
+use agentrun_service::config::{READER_PORT, Scope};
+use agentrun_service::status::{self, has_code};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::core::DeserializeGuard;
+use kube::core::error_boundary::InvalidObject;
+use kube::runtime::controller::{self, Action};
+use kube::runtime::reflector::{self, Store};
+use kube::runtime::{Controller, WatchStreamExt, watcher};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use tracing::Instrument;
+
+use self::decide::{Step, decide};
+use crate::context::{Context, FIELD_MANAGER, Hindrance};
+use crate::events;
+
+const CONCURRENT_PASSES: u16 = 16;
+/// The client has no read time-out, and a pass that hung would hold its run for ever.
+const PASS_DEADLINE: Duration = Duration::from_secs(30);
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+    #[error("the pass took too long")]
+    Deadline(#[from] tokio::time::error::Elapsed),
+    #[error("the system gave no random bytes")]
+    Random(#[from] aws_lc_rs::error::Unspecified),
+}
+
+struct Reconciler {
+    context: Arc<Context>,
+    pods: Store<Pod>,
+}
+
+/// Reconciles the runs of one scope, for ever.
+pub async fn control(context: Arc<Context>, scope: Scope) {
+    let (pods, writer) = reflector::store();
+    let pod_events = watcher(scope.api::<Pod>(&context.client), watcher::Config::default().labels(labels::SANDBOX))
+        .default_backoff()
+        .modify(|pod| pod.managed_fields_mut().clear())
+        .reflect(writer)
+        .touched_objects();
+    Controller::new(scope.api::<DeserializeGuard<AgentRun>>(&context.client), watcher::Config::default())
+        .owns_stream(pod_events)
+        .with_config(controller::Config::default().concurrency(CONCURRENT_PASSES))
+        .run(reconcile, |_, _, _| Action::requeue(RETRY_AFTER_ERROR), Arc::new(Reconciler { context, pods }))
+        .for_each(|outcome| async {
+            if let Err(controller::Error::QueueError(error)) = outcome {
+                tracing::warn!(%error, "a watch failed and will be restarted");
+            }
+        })
+        .await;
+}
+
+async fn reconcile(run: Arc<DeserializeGuard<AgentRun>>, reconciler: Arc<Reconciler>) -> Result<Action, Error> {
+    let span = tracing::info_span!("run", namespace = run.namespace(), run = run.name_any());
+    let pass = async {
+        match &run.0 {
+            Ok(run) => reconciler.pass(run.clone()).await,
+            Err(invalid) => reconciler.report_invalid(invalid).await,
+        }
+    };
+    match tokio::time::timeout(PASS_DEADLINE, pass.instrument(span.clone()))
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
+    {
+        // The cache was behind. Its next event starts another pass; the delay covers a conflict on something else.
+        Err(Error::Api(error)) if has_code(&error, 409) || has_code(&error, 404) => {
+            Ok(Action::requeue(RETRY_AFTER_ERROR))
+        }
+        outcome => outcome.inspect_err(|error| tracing::warn!(parent: &span, %error, "the pass failed")),
+    }
+}
+
+impl Reconciler {
+    async fn pass(&self, run: AgentRun) -> Result<Action, Error> {
+        let mut seen = observe::observe(&self.context, &self.pods, run).await?;
+        loop {
+            match decide(&seen) {
+                Step::Rest => return Ok(Action::await_change()),
+                Step::Recheck(delay) => return Ok(Action::requeue(delay)),
+                Step::Write(status) => seen.run = self.write(&seen.run, *status).await?,
+                Step::Launch => match Hindrance::split(launch::launch(&self.context, &seen.run).await)? {
+                    Ok(pod) => seen.pods.push(pod),
+                    Err(cause) => seen.refusal = Some(cause),
+                },
+                Step::DeletePod(index) => self.delete(&mut seen.pods[index]).await?,
+            }
+        }
+    }
+
+    async fn write(&self, run: &AgentRun, mut next: AgentRunStatus) -> Result<AgentRun, Error> {
+        let gateway = &self.context.config.gateway;
+        next.gateway = Some(format!("{}/{}:{READER_PORT}", gateway.namespace, gateway.service));
+        if next.read_key.is_none() {
+            let mut key = [0; 24];
+            aws_lc_rs::rand::fill(&mut key)?;
+            next.read_key = Some(hex::encode(key));
+        }
+        let written = status::write(&self.context.client, FIELD_MANAGER, run, run.state(), &next).await?;
+        if next.reason != run.state().reason {
+            let warning = conditions::is_trouble(&next);
+            let cause = Cause::new(next.reason.unwrap_or_default(), next.message.unwrap_or_default());
+            tracing::info!(phase = ?next.phase, reason = cause.reason, "{}", cause.message);
+            events::emit(&self.context, run.object_ref(&()), warning, cause);
+        }
+        Ok(written)
+    }
+
+    async fn delete(&self, pod: &mut Pod) -> Result<(), Error> {
+        let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
+        let api = self.context.api::<Pod>(&pod.namespace().unwrap_or_default());
+        match api.delete(&pod.name_any(), &DeleteParams::default().preconditions(preconditions)).await {
+            Err(error) if !has_code(&error, 404) => return Err(error.into()),
+            _ => pod.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now())),
+        }
+        Ok(())
+    }
+
+    /// The schema should let no such object in, but one stored under other CRDs may be there. The server
+    /// drops a patch that changes nothing, so this does not loop.
+    async fn report_invalid(&self, invalid: &InvalidObject) -> Result<Action, Error> {
+        let message = format!("This release can't read the object: {invalid}. Correct it, or upgrade agentrun.");
+        tracing::warn!("{message}");
+        let patch = Patch::Merge(json!({"status": {"reason": "Invalid", "message": message}}));
+        let api =
+            self.context.api::<DeserializeGuard<AgentRun>>(invalid.metadata.namespace.as_deref().unwrap_or_default());
+        api.patch_status(invalid.metadata.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await?;
+        Ok(Action::await_change())
+    }
+}

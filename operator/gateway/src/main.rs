@@ -1,0 +1,69 @@
+//! The gateway: a sandbox pod's only destination. It authenticates, stores and forwards.
+
+mod assignment;
+mod auth;
+mod cache;
+mod error;
+mod journal;
+mod model;
+mod reader;
+mod redact;
+mod runs;
+mod status;
+mod store;
+
+use std::sync::Arc;
+
+use agentrun_protocol::wire;
+use agentrun_service::config::{Config, READER_PORT, RUNNER_PORT};
+use agentrun_service::process;
+use axum::Router;
+use axum::routing::{get, post, put};
+use axum::serve::ListenerExt;
+
+pub struct Gateway {
+    config: Config,
+    client: kube::Client,
+    runs: runs::Runs,
+    tokens: auth::Tokens,
+    store: store::Store,
+    providers: model::Providers,
+}
+
+pub type Shared = axum::extract::State<Arc<Gateway>>;
+
+fn runner_routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route(wire::ASSIGNMENT_PATH, get(assignment::get))
+        .route(wire::JOURNAL_PATH, get(journal::read))
+        .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(journal::append))
+        .route(wire::MODEL_PATH, post(model::forward))
+}
+
+async fn serve(port: u16, router: Router) -> anyhow::Result<()> {
+    // Small writes are the whole workload, and Nagle's algorithm would hold each for 40 ms.
+    let listener = process::listen(port).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    Ok(axum::serve(listener, router).await?)
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> anyhow::Result<()> {
+    let (config, client) = process::start().await?;
+    let gateway = Arc::new(Gateway {
+        runs: runs::Runs::new(config.scopes().len()),
+        tokens: auth::Tokens::default(),
+        store: store::Store::open(&config.store).await?,
+        providers: model::Providers::new()?,
+        config,
+        client,
+    });
+    let watches = gateway.config.scopes().into_iter().map(|scope| gateway.runs.follow(&gateway.client, scope));
+    let probed = gateway.clone();
+    tokio::select! {
+        _ = futures::future::join_all(watches) => anyhow::bail!("the watches ended"),
+        served = serve(RUNNER_PORT, runner_routes().with_state(gateway.clone())) => served,
+        served = serve(READER_PORT, reader::routes().with_state(gateway.clone())) => served,
+        served = process::serve_admin(move || probed.runs.is_synced()) => served,
+        stopped = process::stopped() => stopped,
+    }
+}

@@ -1,0 +1,65 @@
+//! A run's data, for whoever may read the run.
+//!
+//! Readers come through the API server's service proxy, which drops their identity. What they show instead
+//! is the key in the run's status.
+
+use std::sync::Arc;
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::wire::Code;
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use axum::Router;
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::request::Parts;
+use axum::routing::get;
+use kube::Api;
+use serde::Deserialize;
+
+use crate::error::{Error, Result, refuse};
+use crate::journal::Cursor;
+use crate::store::Folder;
+use crate::{Gateway, Shared};
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new().route("/v1/runs/{namespace}/{name}/journal", get(journal))
+}
+
+/// A run whose read key the caller has shown.
+pub struct Readable(pub AgentRun);
+
+impl FromRequestParts<Arc<Gateway>> for Readable {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Address {
+            namespace: String,
+            name: String,
+        }
+        #[derive(Deserialize)]
+        struct Key {
+            key: String,
+        }
+        // One answer for all cases, so that a stranger can't learn which runs exist.
+        let denied = || refuse(Code::Forbidden, "there is no such run, or the key is not its status.readKey");
+        let Path(Address { namespace, name }) = Path::from_request_parts(parts, gateway).await.map_err(|_| denied())?;
+        let Query(Key { key }) = Query::try_from_uri(&parts.uri).map_err(|_| denied())?;
+        let served = gateway.config.scopes().iter().any(|scope| scope.contains(&namespace));
+        if !(served && is_name(&namespace) && is_name(&name)) {
+            return Err(denied());
+        }
+        let run = Api::<AgentRun>::namespaced(gateway.client.clone(), &namespace).get_opt(&name).await?;
+        let matches = |own: &String| verify_slices_are_equal(own.as_bytes(), key.as_bytes()).is_ok();
+        run.filter(|run| run.state().read_key.as_ref().is_some_and(matches)).map(Self).ok_or_else(denied)
+    }
+}
+
+/// These go into a request to the API server, so they must not be able to change its path.
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
+}
+
+async fn journal(State(gateway): Shared, Readable(run): Readable, Query(cursor): Query<Cursor>) -> Result<Vec<u8>> {
+    gateway.store.page(&Folder::of(&run)?, cursor.from).await
+}

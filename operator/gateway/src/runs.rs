@@ -1,0 +1,152 @@
+//! The runs that have a pod at work, by that pod. Other runs take no memory here.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use agentrun_crds::AgentRun;
+use agentrun_service::config::Scope;
+use futures::StreamExt;
+use kube::core::DeserializeGuard;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Client, ResourceExt};
+use tokio::sync::watch;
+
+use crate::auth::PodId;
+use crate::cache::lock;
+use crate::status::Publisher;
+
+/// All that the gateway keeps about one pod. It lasts while a run names the pod or a request holds it.
+#[derive(Default)]
+pub struct Slot {
+    run: watch::Sender<Option<Arc<AgentRun>>>,
+    pub publisher: Publisher,
+}
+
+impl Slot {
+    pub fn run(&self) -> Option<Arc<AgentRun>> {
+        self.run.borrow().clone()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Option<Arc<AgentRun>>> {
+        self.run.subscribe()
+    }
+}
+
+pub struct Runs {
+    index: Mutex<Index>,
+    unsynced_scopes: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Index {
+    by_pod: HashMap<PodId, Weak<Slot>>,
+    /// By namespace and name, so that a run that was replaced while the watch was down displaces the old one.
+    by_run: HashMap<(String, String), Arc<Slot>>,
+}
+
+fn key(run: &impl ResourceExt) -> (String, String) {
+    (run.namespace().unwrap_or_default(), run.name_any())
+}
+
+impl Index {
+    fn slot(&mut self, pod: &PodId) -> Arc<Slot> {
+        if let Some(slot) = self.by_pod.get(pod).and_then(Weak::upgrade) {
+            return slot;
+        }
+        if self.by_pod.len() == self.by_pod.capacity() {
+            self.by_pod.retain(|_, slot| slot.strong_count() > 0);
+        }
+        let slot = Arc::default();
+        self.by_pod.insert(pod.clone(), Arc::downgrade(&slot));
+        slot
+    }
+
+    fn set(&mut self, key: (String, String), run: Option<AgentRun>) {
+        let at_work = run.filter(|run| run.state().result.is_none() && run.metadata.deletion_timestamp.is_none());
+        let current = at_work.and_then(|mut run| {
+            let slot = self.slot(&PodId { namespace: key.0.clone(), uid: run.state().pod_uid.clone()? });
+            run.metadata.managed_fields = None;
+            run.metadata.annotations = None;
+            slot.run.send_replace(Some(Arc::new(run)));
+            Some(slot)
+        });
+        let previous = match &current {
+            Some(slot) => self.by_run.insert(key, slot.clone()),
+            None => self.by_run.remove(&key),
+        };
+        if let Some(previous) = previous.filter(|previous| !current.is_some_and(|slot| Arc::ptr_eq(&slot, previous))) {
+            previous.run.send_replace(None);
+        }
+    }
+}
+
+impl Runs {
+    pub fn new(scopes: usize) -> Self {
+        Self { index: Mutex::default(), unsynced_scopes: AtomicUsize::new(scopes) }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.unsynced_scopes.load(Ordering::Relaxed) == 0
+    }
+
+    /// The pod's slot, which is empty until a run names the pod.
+    pub fn slot(&self, pod: &PodId) -> Arc<Slot> {
+        lock(&self.index).slot(pod)
+    }
+
+    /// Keeps the index current for one scope, for ever.
+    pub async fn follow(&self, client: &Client, scope: Scope) {
+        let api = scope.api::<DeserializeGuard<AgentRun>>(client);
+        let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
+        let (mut unlisted, mut synced) = (HashSet::new(), false);
+        while let Some(event) = events.next().await {
+            let mut index = lock(&self.index);
+            match event {
+                Ok(watcher::Event::Init) => {
+                    unlisted =
+                        index.by_run.keys().filter(|(namespace, _)| scope.contains(namespace)).cloned().collect();
+                }
+                Ok(watcher::Event::InitApply(run) | watcher::Event::Apply(run)) => {
+                    unlisted.remove(&key(&run));
+                    index.set(key(&run), run.0.ok());
+                }
+                Ok(watcher::Event::Delete(run)) => index.set(key(&run), None),
+                Ok(watcher::Event::InitDone) => {
+                    unlisted.drain().for_each(|gone| index.set(gone, None));
+                    if !std::mem::replace(&mut synced, true) {
+                        self.unsynced_scopes.fetch_sub(1, Ordering::Relaxed);
+                    }
+                }
+                Err(error) => tracing::warn!(%error, "the watch of runs failed and will be restarted"),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use agentrun_crds::{AgentRunStatus, RunResult};
+
+    use super::*;
+
+    fn served(index: &mut Index, namespace: &str, uid: &str) -> bool {
+        index.slot(&PodId { namespace: namespace.into(), uid: uid.into() }).run().is_some()
+    }
+
+    #[test]
+    fn a_pod_is_served_only_while_a_run_of_its_namespace_names_it() {
+        let mut index = Index::default();
+        let set = |index: &mut Index, pod: &str, result| {
+            let status = AgentRunStatus { pod_uid: Some(pod.into()), result, ..AgentRunStatus::default() };
+            index.set(("ns".into(), "run".into()), Some(AgentRun { status: Some(status), ..AgentRun::default() }));
+        };
+        let waiting = index.slot(&PodId { namespace: "ns".into(), uid: "first".into() });
+        set(&mut index, "first", None);
+        assert!(waiting.run().is_some() && !served(&mut index, "other", "first"));
+        set(&mut index, "second", None);
+        assert!(waiting.run().is_none() && served(&mut index, "ns", "second"));
+        set(&mut index, "second", Some(RunResult::default()));
+        assert!(!served(&mut index, "ns", "second") && index.by_run.is_empty());
+    }
+}

@@ -1,0 +1,117 @@
+//! Copies what a runner reports to its run's status: an ending at once, progress at a bounded rate.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use agentrun_crds::{AgentRun, AgentRunStatus, Cause, MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Progress, RunResult};
+use agentrun_protocol::journal::{Outcome, Summary};
+use agentrun_protocol::text;
+use agentrun_service::status::{self, has_code};
+use kube::{Api, ResourceExt};
+
+use crate::Gateway;
+use crate::cache::lock;
+use crate::runs::Slot;
+
+const FIELD_MANAGER: &str = "agentrun-gateway";
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_CONFLICTS: usize = 5;
+
+/// The summary that is waiting to be written. While there is one, a task is sleeping until its time.
+#[derive(Default)]
+pub struct Publisher(Mutex<Option<Summary>>);
+
+pub async fn publish(gateway: &Arc<Gateway>, slot: &Arc<Slot>, summary: Summary) -> kube::Result<()> {
+    if summary.outcome.is_some() {
+        return update(gateway, slot, |status| apply(status, &summary)).await;
+    }
+    if lock(&slot.publisher.0).replace(summary).is_none() {
+        let (gateway, slot) = (gateway.clone(), slot.clone());
+        tokio::spawn(async move {
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            let Some(summary) = lock(&slot.publisher.0).take() else { return };
+            if let Err(error) = update(&gateway, &slot, |status| apply(status, &summary)).await {
+                tracing::warn!(%error, "can't write a run's progress");
+            }
+        });
+    }
+    Ok(())
+}
+
+/// Says why the run is held up, or that it no longer is. The runner is retrying, so a failure here can wait.
+pub async fn set_obstacle(gateway: &Gateway, slot: &Slot, obstacle: Option<Cause>) {
+    if slot.run().is_some_and(|run| run.state().obstacle != obstacle)
+        && let Err(error) = update(gateway, slot, |status| status.obstacle = obstacle.clone()).await
+    {
+        tracing::warn!(%error, "can't write why a run is held up");
+    }
+}
+
+/// Changes the status, provided that the slot's pod is still the run's and the run has no result yet.
+async fn update(gateway: &Gateway, slot: &Slot, change: impl Fn(&mut AgentRunStatus)) -> kube::Result<()> {
+    let Some(mut run) = slot.run() else { return Ok(()) };
+    let pod = run.state().pod_uid.clone();
+    let api = Api::<AgentRun>::namespaced(gateway.client.clone(), &run.namespace().unwrap_or_default());
+    let mut conflicts = 0;
+    loop {
+        let mut next = run.state().clone();
+        change(&mut next);
+        if run.state().pod_uid != pod || run.state().result.is_some() || next == *run.state() {
+            return Ok(());
+        }
+        match status::write(&gateway.client, FIELD_MANAGER, &*run, run.state(), &next).await {
+            Err(error) if has_code(&error, 409) && conflicts < MAX_CONFLICTS => conflicts += 1,
+            outcome => return outcome.map(drop),
+        }
+        run = Arc::new(api.get(&run.name_any()).await?);
+    }
+}
+
+fn apply(status: &mut AgentRunStatus, summary: &Summary) {
+    let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+    let progress = Progress {
+        steps: summary.steps.try_into().unwrap_or(i32::MAX),
+        input_tokens: signed(summary.input_tokens),
+        output_tokens: signed(summary.output_tokens),
+        total_tokens: signed(summary.input_tokens.saturating_add(summary.output_tokens)),
+    };
+    // Another replica may have written a later summary.
+    if status.progress.as_ref().is_none_or(|old| old.steps <= progress.steps) {
+        status.progress = Some(progress);
+    }
+    status.result = summary.outcome.as_ref().map(result);
+}
+
+fn result(outcome: &Outcome) -> RunResult {
+    // The reason becomes a condition's, and the API server would refuse the whole status over a bad one.
+    let is_word = (1..=64).contains(&outcome.reason.len()) && outcome.reason.chars().all(|c| c.is_ascii_alphabetic());
+    let answer = outcome.answer.as_deref();
+    RunResult {
+        succeeded: outcome.succeeded,
+        reason: if is_word { outcome.reason.clone() } else { "Unknown".into() },
+        message: text::one_line(&outcome.message, MAX_MESSAGE_BYTES),
+        answer: answer.map(|answer| text::prefix(answer, MAX_ANSWER_BYTES).into()),
+        answer_truncated: answer.filter(|answer| answer.len() > MAX_ANSWER_BYTES).map(|_| true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_answer_is_cut_between_characters_and_marked() {
+        let answer = format!("a{}", "é".repeat(MAX_ANSWER_BYTES));
+        let cut = result(&Outcome { reason: "not a word".into(), answer: Some(answer), ..Outcome::default() });
+        assert_eq!((cut.answer.unwrap().len(), cut.answer_truncated), (MAX_ANSWER_BYTES - 1, Some(true)));
+        assert_eq!(cut.reason, "Unknown");
+    }
+
+    #[test]
+    fn progress_never_goes_back() {
+        let mut status = AgentRunStatus::default();
+        apply(&mut status, &Summary { steps: 5, input_tokens: 7, output_tokens: 2, ..Summary::default() });
+        apply(&mut status, &Summary { steps: 4, ..Summary::default() });
+        assert_eq!(status.progress.map(|progress| (progress.steps, progress.total_tokens)), Some((5, 9)));
+    }
+}

@@ -1,0 +1,85 @@
+//! The administrator's settings, which the chart renders into one file.
+
+use std::path::PathBuf;
+
+use agentrun_crds::{LocalRef, Resources, SandboxSettings};
+use anyhow::Context;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use serde::Deserialize;
+
+/// The gateway's port for runners: the one destination that the NetworkPolicy allows.
+pub const RUNNER_PORT: u16 = 8080;
+/// The gateway's port for readers, who come through the API server's service proxy.
+pub const READER_PORT: u16 = 8081;
+/// Health checks, on both the controller and the gateway.
+pub const ADMIN_PORT: u16 = 9090;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    /// The namespaces whose runs are served. Empty means all.
+    pub namespaces: Vec<String>,
+    pub gateway: Gateway,
+    pub runner: Runner,
+    /// What a run gets where neither it nor its profile says otherwise.
+    pub sandbox: SandboxSettings,
+    pub store: Store,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Gateway {
+    pub namespace: String,
+    pub service: String,
+    pub pod_labels: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Runner {
+    pub image: String,
+    pub image_pull_policy: String,
+    /// Looked up in each run's namespace.
+    pub image_pull_secrets: Vec<LocalRef>,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Store {
+    pub path: PathBuf,
+}
+
+impl Config {
+    /// Reads the file named by the only argument.
+    pub fn load() -> anyhow::Result<Self> {
+        let path = std::env::args().nth(1).context("expected one argument: the path of the configuration file")?;
+        let text = std::fs::read_to_string(&path).with_context(|| format!("can't read {path}"))?;
+        serde_saphyr::from_str(&text).with_context(|| format!("{path} is not valid; check the chart's values"))
+    }
+
+    /// What to watch: each listed namespace, or the whole cluster.
+    pub fn scopes(&self) -> Vec<Scope> {
+        if self.namespaces.is_empty() {
+            return vec![Scope(None)];
+        }
+        self.namespaces.iter().cloned().map(Some).map(Scope).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Scope(Option<String>);
+
+impl Scope {
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, client: &Client) -> Api<K> {
+        match &self.0 {
+            Some(namespace) => Api::namespaced(client.clone(), namespace),
+            None => Api::all(client.clone()),
+        }
+    }
+
+    pub fn contains(&self, namespace: &str) -> bool {
+        self.0.as_ref().is_none_or(|own| own == namespace)
+    }
+}

@@ -1,0 +1,6 @@
+//! What the controller and the gateway share: the chart's settings, process set-up and status writes.
+
+pub mod config;
+pub mod process;
+pub mod secrets;
+pub mod status;
