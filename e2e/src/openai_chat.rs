@@ -1,0 +1,107 @@
+//! The wire format of OpenAI chat completions.
+
+use anyhow::{Context, Result, bail, ensure};
+use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use serde_json::{Value, json};
+
+use crate::conversation::{Call, Conversation, Message, Reply};
+use crate::script::{INPUT_TOKENS, OUTPUT_TOKENS};
+use crate::server::Protocol;
+
+pub(crate) const PROTOCOL: Protocol = Protocol { parse, events, error };
+
+fn parse(headers: &HeaderMap, body: &Value) -> Result<Conversation> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let is_json = header(CONTENT_TYPE).is_some_and(|value| value.starts_with("application/json"));
+    ensure!(is_json, "Content-Type must be application/json");
+    ensure!(body["stream"] == true, "stream must be true");
+    ensure!(body["stream_options"]["include_usage"] == true, "stream_options.include_usage must be true");
+    let key = header(AUTHORIZATION).map(|value| value.strip_prefix("Bearer ").context("expected a bearer token"));
+    Ok(Conversation {
+        key: key.transpose()?.map(str::to_owned),
+        tools: list(body, "tools", tool)?,
+        messages: list(body, "messages", message)?,
+    })
+}
+
+fn tool(tool: &Value) -> Result<String> {
+    let function = function(tool)?;
+    ensure!(function["parameters"]["type"] == "object", "parameters must be the schema of an object");
+    string(function, "name")
+}
+
+fn message(message: &Value) -> Result<Message> {
+    let content = string(message, "content");
+    Ok(match string(message, "role")?.as_str() {
+        "system" | "developer" => Message::System(content?),
+        "user" => Message::User(content?),
+        "tool" => Message::ToolResult { call_id: string(message, "tool_call_id")?, output: content? },
+        "assistant" => {
+            let calls = list(message, "tool_calls", call)?;
+            let text = if message["content"].is_null() && !calls.is_empty() { String::new() } else { content? };
+            Message::Assistant(Reply { text, calls })
+        }
+        other => bail!("{other} is not a role"),
+    })
+}
+
+fn call(call: &Value) -> Result<Call> {
+    let function = function(call)?;
+    let arguments = serde_json::from_str(&string(function, "arguments")?).context("arguments must hold JSON")?;
+    Ok(Call { id: string(call, "id")?, name: string(function, "name")?, arguments })
+}
+
+fn function(parent: &Value) -> Result<&Value> {
+    ensure!(parent["type"] == "function", "type must be function");
+    Ok(&parent["function"])
+}
+
+fn string(parent: &Value, field: &str) -> Result<String> {
+    parent[field].as_str().map(str::to_owned).with_context(|| format!("{field} must be a string"))
+}
+
+/// Like OpenAI, this takes a list that is absent but not one that is empty.
+fn list<T>(parent: &Value, field: &str, read: fn(&Value) -> Result<T>) -> Result<Vec<T>> {
+    let Some(items) = parent.get(field) else { return Ok(Vec::new()) };
+    let items = items.as_array().filter(|items| !items.is_empty());
+    let items = items.with_context(|| format!("{field} must be a list that is not empty"))?;
+    items.iter().enumerate().map(|(index, item)| read(item).with_context(|| format!("{field}[{index}]"))).collect()
+}
+
+fn events(reply: &Reply) -> Vec<String> {
+    let mut deltas = vec![json!({"role": "assistant", "content": ""})];
+    deltas.extend(fragments(&reply.text).into_iter().map(|text| json!({"content": text})));
+    for (index, call) in reply.calls.iter().enumerate() {
+        let function = json!({"name": call.name, "arguments": ""});
+        deltas.push(json!({"tool_calls": [{"index": index, "id": call.id, "type": "function", "function": function}]}));
+        for text in fragments(&call.arguments.to_string()) {
+            deltas.push(json!({"tool_calls": [{"index": index, "function": {"arguments": text}}]}));
+        }
+    }
+
+    let chunk = |choices: Value, usage: Value| {
+        let chunk = json!({"id": "scripted", "object": "chat.completion.chunk", "choices": choices, "usage": usage});
+        format!("data: {chunk}\n\n")
+    };
+    let choice = |delta, finish| chunk(json!([{"index": 0, "delta": delta, "finish_reason": finish}]), Value::Null);
+    let usage = json!({
+        "prompt_tokens": INPUT_TOKENS,
+        "completion_tokens": OUTPUT_TOKENS,
+        "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+    });
+    let mut events: Vec<_> = deltas.into_iter().map(|delta| choice(delta, None)).collect();
+    events.push(choice(json!({}), Some(if reply.calls.is_empty() { "stop" } else { "tool_calls" })));
+    events.extend([chunk(json!([]), usage), "data: [DONE]\n\n".into()]);
+    events
+}
+
+fn fragments(text: &str) -> Vec<String> {
+    let chars: Vec<char> = text.chars().collect();
+    chars.chunks(chars.len().div_ceil(3).max(1)).map(String::from_iter).collect()
+}
+
+fn error(status: u16, message: &str) -> Value {
+    let kind = if status < 500 { "invalid_request_error" } else { "server_error" };
+    json!({"error": {"message": message, "type": kind, "param": null, "code": null}})
+}

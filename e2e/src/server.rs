@@ -1,0 +1,149 @@
+//! The HTTP server. A request's model name picks its script.
+//!
+//! | Request | Effect |
+//! |---|---|
+//! | `PUT /scripts/NAME` | Sets a [`Script`], and forgets the requests of any earlier one |
+//! | `GET /scripts/NAME/requests?count=N` | Every [`Request`] so far, once there are at least N |
+//! | `POST /scripts/NAME/release/TURN` | Lets a held turn go on, now and later |
+//! | `POST /v1/chat/completions` | The model |
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::conversation::{Conversation, Reply};
+use crate::openai_chat;
+use crate::script::{Fault, Script};
+
+pub const PORT: u16 = 8080;
+/// The body of `GET /healthz`.
+pub const GREETING: &str = "the scripted model is here";
+
+/// A request that the model took. One that it refused is logged instead.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub body: Value,
+    pub conversation: Conversation,
+}
+
+/// A provider's wire format.
+pub(crate) struct Protocol {
+    pub parse: fn(&HeaderMap, &Value) -> anyhow::Result<Conversation>,
+    /// A reply as server-sent events.
+    pub events: fn(&Reply) -> Vec<String>,
+    /// The body of an error response.
+    pub error: fn(u16, &str) -> Value,
+}
+
+#[derive(Default)]
+struct Play {
+    script: Script,
+    requests: Vec<Request>,
+    released: HashSet<usize>,
+}
+
+/// By script name. The channel is both the lock and the way to wait for a change.
+type Plays = watch::Sender<HashMap<String, Play>>;
+
+pub fn router() -> Router {
+    let chat = |State(plays), headers, body: String| async move {
+        complete(&openai_chat::PROTOCOL, &plays, &headers, &body).await
+    };
+    Router::new()
+        .route("/healthz", get(GREETING))
+        .route("/scripts/{name}", put(set_script))
+        .route("/scripts/{name}/requests", get(requests))
+        .route("/scripts/{name}/release/{turn}", post(release))
+        .route("/v1/chat/completions", post(chat))
+        .layer(DefaultBodyLimit::disable())
+        .with_state(Plays::default())
+}
+
+async fn set_script(State(plays): State<Plays>, Path(name): Path<String>, Json(script): Json<Script>) {
+    plays.send_modify(|plays| {
+        plays.insert(name, Play { script, ..Play::default() });
+    });
+}
+
+#[derive(Deserialize)]
+struct AtLeast {
+    count: usize,
+}
+
+async fn requests(State(plays): State<Plays>, Path(name): Path<String>, Query(least): Query<AtLeast>) -> Response {
+    until(&plays, &name, |play| play.requests.len() >= least.count).await;
+    plays.borrow().get(&name).map(|play| Json(&play.requests)).ok_or(StatusCode::NOT_FOUND).into_response()
+}
+
+async fn release(State(plays): State<Plays>, Path((name, turn)): Path<(String, usize)>) -> StatusCode {
+    let found = plays.send_if_modified(|plays| plays.get_mut(&name).map(|play| play.released.insert(turn)).is_some());
+    if found { StatusCode::OK } else { StatusCode::NOT_FOUND }
+}
+
+/// Returns at once if there is no such script.
+async fn until(plays: &Plays, name: &str, ready: impl Fn(&Play) -> bool) {
+    // It fails only when no sender is left, and `plays` is one.
+    let _ = plays.subscribe().wait_for(|plays| plays.get(name).is_none_or(&ready)).await;
+}
+
+async fn complete(protocol: &Protocol, plays: &Plays, headers: &HeaderMap, body: &str) -> Response {
+    answer(protocol, plays, headers, body).await.unwrap_or_else(|(status, message)| {
+        eprintln!("{status}: {message}");
+        let code = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (code, Json((protocol.error)(status, &message))).into_response()
+    })
+}
+
+async fn answer(
+    protocol: &Protocol,
+    plays: &Plays,
+    headers: &HeaderMap,
+    body: &str,
+) -> Result<Response, (u16, String)> {
+    let invalid = |error: anyhow::Error| (400, format!("{error:#}"));
+    let body: Value = serde_json::from_str(body).map_err(|error| (400, format!("the body is not JSON: {error}")))?;
+    let conversation = (protocol.parse)(headers, &body).map_err(invalid)?;
+    let name = body["model"].as_str().unwrap_or_default().to_owned();
+    let script = plays.borrow().get(&name).map(|play| play.script.clone());
+    let script = script.ok_or_else(|| (404, format!("the model {name:?} does not exist")))?;
+    let (turn, reply) = script.play(&conversation).map_err(invalid)?;
+
+    let number = conversation.turn();
+    let mut earlier = 0;
+    plays.send_modify(|plays| {
+        let requests = &mut plays.entry(name.clone()).or_default().requests;
+        earlier = requests.iter().filter(|request| request.conversation.turn() == number).count();
+        requests.push(Request { body, conversation });
+    });
+    until(plays, &name, |play| !turn.held || play.released.contains(&number)).await;
+
+    let mut events: Vec<io::Result<String>> = (protocol.events)(&reply).into_iter().map(Ok).collect();
+    match turn.faults.get(earlier) {
+        Some(Fault::Status(status)) => return Err((*status, "a scripted fault".into())),
+        Some(Fault::Cut) => {
+            events.truncate(events.len() / 2);
+            events.push(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        None => {}
+    }
+    let events = stream::iter(events).then(|event| async {
+        // Yielding makes the server flush, so that a client meets each event, and a cut, separately.
+        tokio::task::yield_now().await;
+        event
+    });
+    Ok(([(CONTENT_TYPE, "text/event-stream")], Body::from_stream(events)).into_response())
+}
+
+#[cfg(test)]
+mod tests;

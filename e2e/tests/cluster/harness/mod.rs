@@ -1,0 +1,103 @@
+//! A namespace for each test, and short ways to act in it.
+
+mod invariants;
+mod model;
+mod objects;
+mod pods;
+mod report;
+mod runs;
+
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::time::Duration;
+
+use futures::FutureExt;
+use http::Method;
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+pub use model::{KEY, SECRET};
+pub use objects::refusal;
+
+/// For one wait. Tests share few cores, so it is far above what anything should take.
+const PATIENCE: Duration = Duration::from_secs(120);
+const TEST_DEADLINE: Duration = Duration::from_secs(600);
+
+pub struct Test {
+    pub client: Client,
+    /// Unique in the cluster, so it can also name a cluster-scoped object.
+    pub namespace: String,
+    uid: String,
+    model_started: OnceCell<()>,
+}
+
+/// Runs `body` in a new namespace. Every AgentRun status seen meanwhile must keep the invariants.
+pub async fn test(body: impl AsyncFnOnce(&Test)) {
+    let test = Test::start().await;
+    let checked = async {
+        // No pod is admitted before this exists.
+        test.until::<ServiceAccount>("default", "to exist", |_| true).await;
+        tokio::select! {
+            finished = timeout(TEST_DEADLINE, body(&test)) => finished.expect("the test ran out of time"),
+            () = invariants::enforce(test.api()) => unreachable!("a watch never ends"),
+        }
+    };
+    let outcome = AssertUnwindSafe(checked).catch_unwind().await;
+    if outcome.is_err() && timeout(PATIENCE, report::print(&test)).await.is_err() {
+        eprintln!("the report is incomplete: the cluster is not answering");
+    }
+    let deleted = test.send(Method::DELETE, &format!("/api/v1/namespaces/{}", test.namespace), &json!({})).await;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    deleted.expect("can't delete the namespace");
+}
+
+impl Test {
+    async fn start() -> Self {
+        // Without this the client would fall back to ~/.kube/config, which may be a cluster that matters.
+        setting("KUBECONFIG");
+        // It fails only if another test was first.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let client = Client::try_default().await.expect("can't use KUBECONFIG; run `make up`");
+        let namespace = json!({"metadata": {
+            "generateName": "agentrun-test-",
+            "labels": {"pod-security.kubernetes.io/enforce": "restricted"},
+        }});
+        let (api, namespace) =
+            (kube::Api::<Namespace>::all(client.clone()), serde_json::from_value(namespace).unwrap());
+        let created = within("a namespace", api.create(&Default::default(), &namespace)).await;
+        let created = created.expect("can't create a namespace; run `make up`");
+        Self { client, namespace: created.name_any(), uid: created.uid().unwrap(), model_started: OnceCell::new() }
+    }
+}
+
+pub fn setting(name: &str) -> String {
+    let fix = match name {
+        "AGENTRUN_LLAMA_URL" => "export AGENTRUN_LLAMA_URL=$(e2e/llama/serve)",
+        _ => "make up && eval \"$(make -s env)\"",
+    };
+    let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+    value.unwrap_or_else(|| panic!("{name} is not set. Run `make test`, or first: {fix}"))
+}
+
+pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
+    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waited {PATIENCE:?} for {what}"))
+}
+
+/// As a JSON merge patch: objects merge, null removes, and all else replaces.
+pub fn merged(mut base: Value, patch: Value) -> Value {
+    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &patch) else { return patch };
+    for (name, change) in changes {
+        let old = fields.remove(name).unwrap_or_default();
+        if !change.is_null() {
+            fields.insert(name.clone(), merged(old, change.clone()));
+        }
+    }
+    base
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}

@@ -1,0 +1,115 @@
+//! Writing objects as JSON, and waiting for them.
+
+use std::fmt::Debug;
+use std::pin::pin;
+
+use futures::StreamExt;
+use http::Method;
+use http::header::CONTENT_TYPE;
+use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
+use kube::core::Status;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Test, merged, within};
+
+pub trait Namespaced:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+}
+
+impl<K> Namespaced for K where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+}
+
+impl Test {
+    pub fn api<K: Namespaced>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    pub fn path<K: Namespaced>(&self) -> String {
+        K::url_path(&(), Some(&self.namespace))
+    }
+
+    /// One request to the API server. A null body is no body, and a PATCH is a merge patch.
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<String> {
+        let kind = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, kind).body(body);
+        within(path, self.client.request_text(request.unwrap())).await
+    }
+
+    pub async fn create<K: Namespaced>(&self, name: &str, object: Value) -> K {
+        let path = format!("{}?fieldValidation=Strict", self.path::<K>());
+        serde_json::from_str(&self.send(Method::POST, &path, &named::<K>(name, object)).await.unwrap()).unwrap()
+    }
+
+    pub async fn dry_run<K: Namespaced>(&self, object: Value) -> kube::Result<String> {
+        let path = format!("{}?fieldValidation=Strict&dryRun=All", self.path::<K>());
+        self.send(Method::POST, &path, &named::<K>("dry-run", object)).await
+    }
+
+    /// Creates an object that has the namespace's name, and is deleted with it.
+    pub async fn create_global<K: Resource<Scope = ClusterResourceScope, DynamicType = ()>>(&self, object: Value) {
+        let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": self.namespace, "uid": self.uid});
+        let object = merged(object, json!({"metadata": {"ownerReferences": [owner]}}));
+        self.send(Method::POST, &K::url_path(&(), None), &named::<K>(&self.namespace, object)).await.unwrap();
+    }
+
+    pub async fn patch<K: Namespaced>(&self, name: &str, patch: Value) -> kube::Result<String> {
+        self.send(Method::PATCH, &format!("{}/{name}", self.path::<K>()), &patch).await
+    }
+
+    pub async fn delete<K: Namespaced>(&self, name: &str) {
+        self.send(Method::DELETE, &format!("{}/{name}", self.path::<K>()), &json!({})).await.unwrap();
+    }
+
+    /// Waits for any object of the kind to match.
+    pub async fn find<K: Namespaced>(&self, what: &str, matches: impl Fn(&K) -> bool) -> K {
+        let mut objects = pin!(watcher(self.api::<K>(), Default::default()).default_backoff().applied_objects());
+        let search = async {
+            loop {
+                match objects.next().await.unwrap() {
+                    Ok(object) if matches(&object) => return object,
+                    Ok(_) => {}
+                    Err(error) => eprintln!("while waiting for {what}: {error}"),
+                }
+            }
+        };
+        within(what, search).await
+    }
+
+    pub async fn until<K: Namespaced>(&self, name: &str, what: &str, holds: impl Fn(&K) -> bool) -> K {
+        let what = format!("{} {name} {what}", K::kind(&()));
+        self.find(&what, |object: &K| object.name_any() == name && holds(object)).await
+    }
+
+    /// Waits until no object of the kind has the label.
+    pub async fn until_none<K: Namespaced>(&self, selector: &str) {
+        let config = watcher::Config::default().labels(selector);
+        let mut changes = pin!(watcher(self.api::<K>(), config).default_backoff());
+        let params = kube::api::ListParams::default().labels(selector);
+        let emptied = async {
+            while !self.api::<K>().list_metadata(&params).await.unwrap().items.is_empty() {
+                changes.next().await;
+            }
+        };
+        within(&format!("every {} with {selector} to go", K::kind(&())), emptied).await;
+    }
+}
+
+fn named<K: Resource<DynamicType = ()>>(name: &str, object: Value) -> Value {
+    merged(object, json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}}))
+}
+
+/// The error with which a server answered. Any other outcome fails the test.
+#[track_caller]
+pub fn refusal(outcome: kube::Result<String>) -> Box<Status> {
+    match outcome {
+        Err(kube::Error::Api(status)) => status,
+        other => panic!("expected a refusal, but got {other:?}"),
+    }
+}

@@ -1,0 +1,88 @@
+//! Starting AgentRuns, and reading what they did.
+
+use agentrun_crds::{AgentRun, Phase, labels};
+use agentrun_e2e::script::{Turn, bash, submit};
+use agentrun_protocol::journal::{self, Event};
+use http::Method;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{Test, merged, setting};
+
+impl Test {
+    /// Creates a run in the minimal image, unless `spec` names another.
+    pub async fn run(&self, name: &str, spec: Value) -> AgentRun {
+        let base = json!({"prompt": "Follow the script.", "sandbox": {"image": setting("AGENTRUN_MINIMAL_IMAGE")}});
+        self.create(name, json!({"spec": merged(base, spec)})).await
+    }
+
+    /// The same, with a script of the run's name as its model.
+    pub async fn scripted(&self, name: &str, turns: impl IntoIterator<Item = Turn>, spec: Value) -> AgentRun {
+        let model = self.script(name, turns).await;
+        self.run(name, merged(json!({"model": model}), spec)).await
+    }
+
+    /// Runs the commands in one sandbox, and returns what the model was shown for each.
+    pub async fn in_sandbox<const N: usize>(&self, name: &str, sandbox: Value, commands: [&str; N]) -> [String; N] {
+        self.scripted(name, commands.map(bash).into_iter().chain([submit("done")]), json!({"sandbox": sandbox})).await;
+        self.ends(name, Phase::Succeeded, "Submitted").await;
+        let last = self.requests(name, N + 1).await.pop().unwrap();
+        last.conversation.tool_outputs().map(str::to_owned).collect::<Vec<_>>().try_into().unwrap()
+    }
+
+    pub async fn finished(&self, name: &str) -> AgentRun {
+        self.until(name, "to finish", |run: &AgentRun| run.state().is_finished()).await
+    }
+
+    pub async fn ends(&self, name: &str, phase: Phase, reason: &str) -> AgentRun {
+        let run = self.finished(name).await;
+        let status = run.state();
+        assert_eq!((status.phase, status.reason.as_deref()), (Some(phase), Some(reason)), "{:?}", status.message);
+        run
+    }
+
+    /// Waits for a `submit`, and returns its answer.
+    pub async fn answer(&self, name: &str) -> String {
+        self.ends(name, Phase::Succeeded, "Submitted").await.status.unwrap().result.unwrap().answer.unwrap()
+    }
+
+    pub async fn until_no_pod(&self, run: &AgentRun) {
+        self.until_none::<Pod>(&selector(run)).await;
+    }
+
+    /// Deletes the run, and waits until its pod and claim are gone too.
+    pub async fn delete_run(&self, run: &AgentRun) {
+        let params = kube::api::ListParams::default().labels(&selector(run));
+        let claims = self.api::<PersistentVolumeClaim>().list(&params).await.unwrap();
+        assert_eq!(claims.items.len(), 1, "the selector must find something for its going to mean anything");
+        self.delete::<AgentRun>(&run.name_any()).await;
+        self.until_no_pod(run).await;
+        self.until_none::<PersistentVolumeClaim>(&selector(run)).await;
+    }
+
+    pub async fn journal_page(&self, run: &AgentRun, key: &str, from: u64) -> kube::Result<String> {
+        let service = run.state().gateway.as_ref().unwrap().replace('/', "/services/");
+        let run = format!("{}/{}", self.namespace, run.name_any());
+        let path = format!("/api/v1/namespaces/{service}/proxy/v1/runs/{run}/journal?from={from}&key={key}");
+        self.send(Method::GET, &path, &Value::Null).await
+    }
+
+    pub async fn journal(&self, run: &AgentRun) -> Vec<Event> {
+        let mut records = Vec::new();
+        loop {
+            let from = records.len() as u64;
+            let page = self.journal_page(run, run.state().read_key.as_ref().unwrap(), from).await.unwrap();
+            if page.is_empty() {
+                break;
+            }
+            records.extend(journal::parse(page.as_bytes(), from).unwrap());
+            assert!(records.len() as u64 > from, "a page holds no whole record: {page}");
+        }
+        records.into_iter().flat_map(|record| record.entries).map(|entry| entry.event).collect()
+    }
+}
+
+fn selector(run: &AgentRun) -> String {
+    format!("{}={}", labels::RUN_UID, run.uid().unwrap())
+}

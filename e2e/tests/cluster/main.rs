@@ -1,0 +1,12 @@
+//! Tests against a real cluster that has agentrun installed and a RuntimeClass named gvisor.
+//!
+//! `make test` runs them on the local cluster. For any other, set KUBECONFIG and the variables that
+//! `harness::setting` is asked for, and run `make test-cluster`.
+#![cfg(test)]
+
+mod api;
+mod blocked;
+mod containment;
+mod harness;
+mod lifecycle;
+mod models;
