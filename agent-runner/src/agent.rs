@@ -1,0 +1,97 @@
+//! The loop: ask the model, run its calls, and journal both.
+
+use std::time::Instant;
+
+use agentrun_protocol::assignment::Assignment;
+use agentrun_protocol::client::Client;
+use agentrun_protocol::journal::{Event, Outcome};
+use agentrun_protocol::message::{Reply, ToolCall, ToolResult};
+use anyhow::{Context, Result};
+
+use crate::conversation::{Next, failed};
+use crate::journal::Journal;
+use crate::sandbox::Sandbox;
+use crate::tools::{self, Output};
+use crate::{model, prompts};
+
+pub struct Agent<'a> {
+    pub assignment: &'a Assignment,
+    pub client: &'a Client,
+    pub sandbox: &'a Sandbox,
+    pub journal: &'a mut Journal,
+}
+
+impl Agent<'_> {
+    /// Goes on from wherever the journal stands. An error is the platform's fault, and ends only this attempt.
+    pub async fn run(mut self) -> Result<Outcome> {
+        self.report_interruption();
+        loop {
+            match self.journal.conversation().next() {
+                Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment))),
+                Next::AskModel => {
+                    if let Some(outcome) = self.step().await? {
+                        return Ok(outcome);
+                    }
+                }
+                Next::Call { call, cut_short: false } => self.call(call).await?,
+                Next::Call { call, cut_short: true } => self.answer(call, Output::error(prompts::CALL_CUT_SHORT), 0),
+                Next::Remind { cut_short } => {
+                    let text = if cut_short { prompts::REPLY_CUT_SHORT } else { prompts::REMINDER };
+                    self.journal.append(Event::Note { text: text.into() });
+                }
+                Next::End(outcome) => return Ok(outcome),
+            }
+        }
+    }
+
+    /// The only way to the model: checks the limits, calls, meters and journals. Gives an outcome if the run can't go on.
+    async fn step(&mut self) -> Result<Option<Outcome>> {
+        let conversation = self.journal.conversation();
+        let (steps, max_steps) = (conversation.summary().steps, self.assignment.limits.max_steps);
+        if steps >= max_steps {
+            let message = format!("The model gave no answer within limits.maxSteps ({max_steps}).");
+            return Ok(Some(failed("StepLimit", message)));
+        }
+        let task = conversation.task().context("the conversation has no task")?;
+        let request = model::Request { model: &self.assignment.model, task, turns: conversation.turns() };
+        let start = Instant::now();
+        let reply = match model::complete(self.client, &request).await {
+            Ok(reply) => Reply { duration_ms: elapsed_ms(start), ..reply },
+            Err(model::Error::Platform(error)) => return Err(error).context("can't call the model"),
+            Err(error) => return Ok(Some(failed("ModelError", error.to_string()))),
+        };
+        let (usage, calls) = (reply.usage, reply.calls.len());
+        tracing::info!(step = steps + 1, calls, usage.input_tokens, usage.output_tokens, reply.duration_ms, "reply");
+        self.journal.append(Event::Reply(reply));
+        Ok(None)
+    }
+
+    async fn call(&mut self, call: ToolCall) -> Result<()> {
+        // With the reply and all earlier results stored, a later attempt knows the one call that may have begun.
+        self.journal.durable().await?;
+        let start = Instant::now();
+        let output = tools::run(&call, &tools::Context { assignment: self.assignment, sandbox: self.sandbox }).await?;
+        self.answer(call, output, elapsed_ms(start));
+        Ok(())
+    }
+
+    /// Answers the calls that an earlier attempt left open, so that no command runs twice.
+    fn report_interruption(&mut self) {
+        let conversation = self.journal.conversation();
+        if !matches!(conversation.next(), Next::Call { call, .. } if tools::has_effects(&call)) {
+            return;
+        }
+        for (index, call) in conversation.unanswered_calls().to_vec().into_iter().enumerate() {
+            self.answer(call, Output::error(if index == 0 { prompts::INTERRUPTED } else { prompts::NOT_RUN }), 0);
+        }
+    }
+
+    fn answer(&mut self, call: ToolCall, Output { text, is_error }: Output, duration_ms: u64) {
+        tracing::info!(tool = call.name, is_error, duration_ms, "result");
+        self.journal.append(Event::ToolResult(ToolResult { call_id: call.id, output: text, is_error, duration_ms }));
+    }
+}
+
+fn elapsed_ms(start: Instant) -> u64 {
+    start.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,98 @@
+//! One attempt at a run, from the runner's start to its exit.
+//!
+//! Exit code 0 means that the run's ending is durable, whatever that ending is. Any other exit leaves the run open,
+//! and the controller decides what follows.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use agentrun_protocol::client::Client;
+use agentrun_protocol::journal::Event;
+use agentrun_protocol::text;
+use anyhow::{Context, Error, Result, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Span;
+
+use crate::agent::Agent;
+use crate::journal::Journal;
+use crate::sandbox::Sandbox;
+use crate::settings;
+
+/// How long a failing attempt waits for its queued events to be stored.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+/// The kubelet keeps 4 KiB of a termination message.
+const MAX_CAUSE_BYTES: usize = 2048;
+
+pub fn main() -> ExitCode {
+    // Every task runs on this thread, so all their logs fall within the span.
+    let span = tracing::info_span!("runner", run = tracing::field::Empty, attempt = tracing::field::Empty).entered();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let Err(error) = runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(attempt(&span))) else {
+        return ExitCode::SUCCESS;
+    };
+    let cause = text::one_line(&format!("{error:#}"), MAX_CAUSE_BYTES);
+    tracing::error!(cause, "the attempt stopped");
+    if let Err(error) = std::fs::write(settings::termination_log(), cause) {
+        tracing::warn!(%error, "can't write the termination message");
+    }
+    ExitCode::FAILURE
+}
+
+async fn attempt(span: &Span) -> Result<()> {
+    let mut sigterm = signal(SignalKind::terminate())?;
+    let mut terminated = std::pin::pin!(async {
+        sigterm.recv().await;
+        anyhow!("the runner was told to stop (SIGTERM)")
+    });
+    let client = Client::new(settings::gateway()?, settings::token_file());
+    let (sandbox, executor_lost) = Sandbox::listen()?;
+    let mut executor_lost = std::pin::pin!(executor_lost);
+
+    let opening = async {
+        let assignment = client.assignment().await.context("can't get an assignment")?;
+        span.record("run", assignment.run.as_str()).record("attempt", assignment.attempt);
+        let opened = Journal::open(client.clone(), assignment.attempt).await.context("can't open the journal")?;
+        anyhow::Ok((assignment, opened))
+    };
+    let (assignment, (mut journal, mut writer)) = tokio::select! {
+        biased;
+        cause = &mut terminated => return Err(cause),
+        cause = &mut executor_lost => return Err(cause),
+        opened = opening => opened?,
+    };
+
+    // The agent comes last: when the writer or the executor fails under it, they know the cause and it doesn't.
+    let agent = Agent { assignment: &assignment, client: &client, sandbox: &sandbox, journal: &mut journal };
+    let ending = tokio::select! {
+        biased;
+        cause = writer.failed() => return Err(cause),
+        cause = &mut terminated => Err(cause),
+        cause = &mut executor_lost => Err(cause),
+        outcome = agent.run() => outcome,
+    };
+    let outcome = match ending {
+        Ok(outcome) => outcome,
+        Err(cause) => {
+            flush_before_exit(&journal).await;
+            return Err(cause);
+        }
+    };
+
+    tracing::info!(outcome.succeeded, outcome.reason, "the run ended");
+    journal.append(Event::Ended(outcome));
+    tokio::select! {
+        biased;
+        cause = writer.failed() => Err(cause),
+        stored = journal.durable() => stored,
+        cause = &mut terminated => if flush_before_exit(&journal).await { Ok(()) } else { Err(cause) },
+    }
+}
+
+/// Says whether all was stored.
+async fn flush_before_exit(journal: &Journal) -> bool {
+    let stored = matches!(tokio::time::timeout(FLUSH_TIMEOUT, journal.durable()).await, Ok(Ok(())));
+    if !stored {
+        tracing::warn!("the last events were not stored");
+    }
+    stored
+}

@@ -1,0 +1,28 @@
+//! All that runs in a pod: `run` is the sidecar that drives the model, and `executor` is PID 1 of the sandbox.
+
+mod agent;
+mod conversation;
+mod executor;
+mod journal;
+mod lifecycle;
+mod link;
+mod model;
+mod prompts;
+mod sandbox;
+mod settings;
+mod tools;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false).init();
+    let mut arguments = std::env::args_os().skip(1);
+    match (arguments.next(), arguments.next()) {
+        (Some(role), None) if role == "run" => lifecycle::main(),
+        (Some(role), None) if role == "executor" => executor::main(),
+        _ => {
+            eprintln!("usage: agent-runner run | executor");
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What the binary reads from its environment.
+//!
+//! A pod sets only the variables that [`pod`] names. The others move paths so that tests can run outside a pod.
+
+use std::env;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use agentrun_protocol::pod;
+use anyhow::{Context, Result};
+
+/// Begins the name of every setting. Commands inherit none of them.
+pub const PREFIX: &str = "AGENTRUN_";
+
+pub fn gateway() -> Result<String> {
+    env::var(pod::ENV_GATEWAY).with_context(|| format!("{} must be the gateway's ADDRESS:PORT", pod::ENV_GATEWAY))
+}
+
+pub fn max_processes() -> Result<Option<u64>> {
+    let value = env::var(pod::ENV_MAX_PROCESSES).ok();
+    value.map(|text| text.parse()).transpose().with_context(|| format!("{} must be a number", pod::ENV_MAX_PROCESSES))
+}
+
+/// It is abstract because gVisor doesn't share a socket file between containers.
+pub fn socket() -> Result<SocketAddr> {
+    let name = env::var("AGENTRUN_SOCKET").unwrap_or_else(|_| "agentrun".into());
+    SocketAddr::from_abstract_name(name).context("AGENTRUN_SOCKET can't name a socket")
+}
+
+pub fn token_file() -> PathBuf {
+    path("AGENTRUN_TOKEN_FILE").unwrap_or_else(|| Path::new(pod::TOKEN_DIR).join(pod::TOKEN_FILE))
+}
+
+pub fn executor_path() -> PathBuf {
+    path("AGENTRUN_EXECUTOR_PATH").unwrap_or_else(|| pod::EXECUTOR_PATH.into())
+}
+
+pub fn termination_log() -> PathBuf {
+    path("AGENTRUN_TERMINATION_LOG").unwrap_or_else(|| "/dev/termination-log".into())
+}
+
+/// The shell to use in place of the best that the image has.
+pub fn shell() -> Option<PathBuf> {
+    path("AGENTRUN_SHELL")
+}
+
+fn path(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from)
+}
