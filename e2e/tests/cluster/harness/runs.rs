@@ -18,9 +18,9 @@ impl Test {
     }
 
     /// The same, with a script of the run's name as its model.
-    pub async fn scripted(&self, name: &str, turns: impl IntoIterator<Item = Turn>, spec: Value) -> AgentRun {
-        let model = self.script(name, turns).await;
-        self.run(name, merged(json!({"model": model}), spec)).await
+    pub async fn scripted(&self, name: &str, turns: impl IntoIterator<Item = Turn>, mut spec: Value) -> AgentRun {
+        spec["model"] = self.script(name, turns).await;
+        self.run(name, spec).await
     }
 
     /// Runs the commands in one sandbox, and returns what the model was shown for each.
