@@ -127,3 +127,6 @@ fn succeeded(reason: &str, message: &str, answer: String) -> Outcome {
 pub fn failed(reason: &str, message: impl Into<String>) -> Outcome {
     Outcome { succeeded: false, reason: reason.into(), message: message.into(), answer: None }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,69 @@
+//! The loop, and the ways in which a run ends.
+
+use serde_json::{Value, json};
+
+use crate::gateway::Gateway;
+use crate::pod::{self, Pod};
+use crate::replies::{bash, bash_call, call, calls, calls_ending, prose, submit, submit_call};
+
+#[tokio::test]
+async fn a_commands_output_reaches_the_model_and_the_answer_reaches_the_journal() {
+    let gateway = Gateway::start([bash("echo $((6 * 7))"), submit("42")]).await;
+    let mut pod = Pod::start(&gateway).await;
+    pod.ends().await;
+
+    let outcome = gateway.outcome().unwrap();
+    assert_eq!((outcome.succeeded, &*outcome.reason, outcome.answer.as_deref()), (true, "Submitted", Some("42")));
+    let run = gateway.run();
+    let summary = &run.records.last().unwrap().summary;
+    assert_eq!((summary.steps, summary.input_tokens, summary.output_tokens), (2, 20, 6));
+    let messages = &run.model_requests[1]["messages"];
+    assert_eq!(messages[1], json!({"role": "user", "content": run.assignment.prompt}));
+    assert_eq!(messages[3], json!({"role": "tool", "tool_call_id": "same", "content": "42\n"}));
+    let last_line: Value = serde_json::from_str(pod.log().lines().last().unwrap()).unwrap();
+    assert_eq!(last_line["span"]["run"], "tests/example");
+}
+
+#[tokio::test]
+async fn all_calls_of_a_reply_run_in_order_and_mistakes_go_back_to_the_model() {
+    let first =
+        calls(&[bash_call("echo a >>log"), call("execute_bash", "{oops"), call("fly", "{}"), call("submit", "")]);
+    let second = calls(&[bash_call("echo b >>log"), submit_call("done"), bash_call("echo c >>log")]);
+    let gateway = Gateway::start([first, second]).await;
+
+    assert_eq!(pod::run(&gateway).await.answer.unwrap(), "done");
+    assert_eq!(gateway.file("log").unwrap(), "a\nb\nc\n");
+    let results = gateway.run().results();
+    assert!(results[1].starts_with("Invalid arguments"), "{results:?}");
+    assert!(results[2].starts_with("There is no tool named \"fly\""), "{results:?}");
+    assert!(results[3].contains("missing field `answer`"), "{results:?}");
+}
+
+#[tokio::test]
+async fn a_call_that_the_output_limit_cut_is_not_run() {
+    let cut = calls_ending(&[bash_call("echo a >>log"), bash_call("echo b >>log")], Some("length"));
+    let gateway = Gateway::start([cut, submit("done")]).await;
+    pod::run(&gateway).await;
+    assert_eq!(gateway.file("log").unwrap(), "a\n");
+    assert!(gateway.run().results()[1].contains("cut off"));
+}
+
+#[tokio::test]
+async fn prose_draws_reminders_and_then_becomes_the_answer() {
+    let gateway = Gateway::start(["Hm.", "Well.", "It is 42."].map(prose)).await;
+    let outcome = pod::run(&gateway).await;
+    assert_eq!((&*outcome.reason, outcome.answer.as_deref()), ("Answered", Some("It is 42.")));
+    let reminder = &gateway.run().model_requests[2]["messages"][5];
+    assert!(reminder["role"] == "user" && reminder["content"].as_str().unwrap().contains("submit"), "{reminder}");
+}
+
+#[tokio::test]
+async fn the_step_limit_allows_the_last_replys_calls_and_no_further_reply() {
+    for (last, reason) in [(bash("true"), "StepLimit"), (submit("42"), "Submitted")] {
+        let gateway = Gateway::start([bash("true"), last]).await;
+        gateway.change(|run| run.assignment.limits.max_steps = 2);
+        let outcome = pod::run(&gateway).await;
+        assert_eq!((&*outcome.reason, outcome.succeeded), (reason, reason == "Submitted"));
+        assert_eq!((gateway.run().model_requests.len(), gateway.run().results().len()), (2, 2));
+    }
+}

@@ -1,0 +1,153 @@
+//! A gateway that keeps one run's journal in memory and plays the provider too.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use agentrun_protocol::assignment::{Assignment, Limits, Model, Workspace};
+use agentrun_protocol::journal::{Entry, Event, Outcome, Record, Summary, VERSION};
+use agentrun_protocol::wire::{self, Code, Refusal};
+use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use bytes::Bytes;
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::sync::{Mutex, mpsc, watch};
+
+use crate::soon;
+
+pub struct Run {
+    pub assignment: Assignment,
+    pub records: Vec<Record>,
+    pub model_requests: Vec<Value>,
+    /// The store is unavailable for a record that holds such an event.
+    pub stall: fn(&Event) -> bool,
+    pub stalled_writes: usize,
+    /// Another pod writes this just ahead of the next write.
+    pub rival: Option<(u32, Event)>,
+}
+
+struct Shared {
+    run: watch::Sender<Run>,
+    replies: Mutex<mpsc::UnboundedReceiver<Response>>,
+}
+
+pub struct Gateway {
+    pub address: SocketAddr,
+    /// Outlives the run's pods, like a volume.
+    pub workspace: TempDir,
+    run: watch::Sender<Run>,
+    replies: mpsc::UnboundedSender<Response>,
+}
+
+impl Gateway {
+    pub async fn start(replies: impl IntoIterator<Item = Response>) -> Self {
+        let workspace = TempDir::new().unwrap();
+        let assignment = Assignment {
+            run: "tests/example".into(),
+            attempt: 1,
+            prompt: "What is 6 times 7?".into(),
+            model: Model { name: "canned".into(), ..Model::default() },
+            workspace: Workspace { path: workspace.path().to_str().unwrap().into() },
+            limits: Limits { max_steps: 100, command_timeout_seconds: 600 },
+        };
+        let (records, model_requests) = (Vec::new(), Vec::new());
+        let run = Run { assignment, records, model_requests, stall: |_| false, stalled_writes: 0, rival: None };
+        let run = watch::Sender::new(run);
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let router = Router::new()
+            .route(wire::ASSIGNMENT_PATH, get(assign))
+            .route(wire::JOURNAL_PATH, get(read))
+            .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(write))
+            .route(wire::MODEL_PATH, post(model))
+            .layer(DefaultBodyLimit::max(wire::MAX_MODEL_REQUEST_BYTES))
+            .with_state(Arc::new(Shared { run: run.clone(), replies: Mutex::new(receiver) }));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let gateway = Self { address: listener.local_addr().unwrap(), workspace, run, replies: sender };
+        tokio::spawn(axum::serve(listener, router).into_future());
+        replies.into_iter().for_each(|reply| gateway.reply(reply));
+        gateway
+    }
+
+    /// A model call waits until there is a reply for it.
+    pub fn reply(&self, reply: Response) {
+        self.replies.send(reply).unwrap();
+    }
+
+    pub fn run(&self) -> watch::Ref<'_, Run> {
+        self.run.borrow()
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Run)) {
+        self.run.send_modify(change);
+    }
+
+    pub async fn until(&self, what: &str, condition: impl FnMut(&Run) -> bool) {
+        soon(what, self.run.subscribe().wait_for(condition)).await.unwrap();
+    }
+
+    /// What the run's status would show.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.run().records.last()?.summary.outcome.clone()
+    }
+
+    pub fn file(&self, name: &str) -> Option<String> {
+        std::fs::read_to_string(self.workspace.path().join(name)).ok()
+    }
+}
+
+impl Run {
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.records.iter().flat_map(|record| &record.entries).map(|entry| &entry.event)
+    }
+
+    pub fn results(&self) -> Vec<String> {
+        self.events().filter_map(|e| if let Event::ToolResult(r) = e { Some(r.output.clone()) } else { None }).collect()
+    }
+}
+
+pub fn refusal(code: Code) -> Response {
+    (code.status(), [(wire::REFUSAL_HEADER, "1")], Json(Refusal::new(code, format!("{code:?}")))).into_response()
+}
+
+async fn assign(State(shared): State<Arc<Shared>>) -> Json<Assignment> {
+    Json(shared.run.borrow().assignment.clone())
+}
+
+/// Pages are short, so that a runner has to ask again.
+async fn read(State(shared): State<Arc<Shared>>, Query(query): Query<HashMap<String, usize>>) -> String {
+    let run = shared.run.borrow();
+    run.records.iter().skip(query["from"]).take(2).map(|record| serde_json::to_string(record).unwrap() + "\n").collect()
+}
+
+async fn write(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
+    let record: Record = serde_json::from_slice(&body).unwrap();
+    let mut response = StatusCode::NO_CONTENT.into_response();
+    shared.run.send_modify(|run| {
+        if let Some((attempt, event)) = run.rival.take() {
+            let mut summary = run.records.last().map_or_else(Summary::default, |last| last.summary.clone());
+            summary.apply(&event);
+            let entries = vec![Entry { time: jiff::Timestamp::now(), event }];
+            run.records.push(Record { version: VERSION, seq: run.records.len() as u64, attempt, entries, summary });
+        }
+        match run.records.get(record.seq as usize) {
+            Some(stored) if *stored == record => {}
+            Some(_) => response = refusal(Code::Fenced),
+            None if record.seq != run.records.len() as u64 => response = refusal(Code::Invalid),
+            None if record.entries.iter().any(|entry| (run.stall)(&entry.event)) => {
+                run.stalled_writes += 1;
+                response = refusal(Code::Unavailable);
+            }
+            None => run.records.push(record),
+        }
+    });
+    response
+}
+
+async fn model(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
+    shared.run.send_modify(|run| run.model_requests.push(serde_json::from_slice(&body).unwrap()));
+    shared.replies.lock().await.recv().await.unwrap_or_else(|| refusal(Code::Unavailable))
+}

@@ -1,0 +1,29 @@
+//! The real binary, as runner and as executor, on this host and against a fake gateway.
+
+#![cfg(test)]
+
+mod agent;
+mod durability;
+mod gateway;
+mod lifecycle;
+mod model;
+mod pod;
+mod replies;
+mod shell;
+
+/// Fails the test in place of hanging it.
+async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let result = tokio::time::timeout(std::time::Duration::from_secs(60), future).await;
+    result.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+}
+
+/// For conditions outside this process, which can only be polled.
+async fn until(what: &str, condition: impl Fn() -> bool) {
+    let mut ticks = tokio::time::interval(std::time::Duration::from_millis(5));
+    soon(what, async {
+        while !condition() {
+            ticks.tick().await;
+        }
+    })
+    .await
+}

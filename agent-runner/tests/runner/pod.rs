@@ -1,0 +1,108 @@
+//! A pod's two containers, as processes on this host.
+
+use std::fs::{self, File};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use agentrun_protocol::journal::Outcome;
+use agentrun_protocol::pod;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::gateway::Gateway;
+use crate::{soon, until};
+
+pub struct Pod {
+    pub runner: Child,
+    /// It is not killed on drop: it follows the runner by itself, and takes its commands with it.
+    pub executor: Option<Child>,
+    directory: TempDir,
+    home: PathBuf,
+}
+
+/// Runs one attempt to the run's end.
+pub async fn run(gateway: &Gateway) -> Outcome {
+    Pod::start(gateway).await.ends().await;
+    gateway.outcome().unwrap()
+}
+
+pub fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_raw(child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
+}
+
+impl Pod {
+    pub async fn start(gateway: &Gateway) -> Self {
+        let mut pod = Self::without_executor(gateway);
+        pod.start_executor(&[]).await;
+        pod
+    }
+
+    pub fn without_executor(gateway: &Gateway) -> Self {
+        let directory = TempDir::new().unwrap();
+        let path = |name| directory.path().join(name);
+        fs::write(path("token"), "token").unwrap();
+        let runner = Command::new(env!("CARGO_BIN_EXE_agent-runner"))
+            .arg("run")
+            .env(pod::ENV_GATEWAY, gateway.address.to_string())
+            .env("AGENTRUN_SOCKET", directory.path())
+            .env("AGENTRUN_TOKEN_FILE", path("token"))
+            .env("AGENTRUN_EXECUTOR_PATH", path("executor"))
+            .env("AGENTRUN_TERMINATION_LOG", path("cause"))
+            .stdout(File::create(path("log")).unwrap())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        Self { runner, executor: None, directory, home: gateway.workspace.path().join(".home") }
+    }
+
+    /// Starts the copy that the runner installs.
+    pub async fn start_executor(&mut self, environment: &[(&str, &str)]) {
+        let mut command = Command::new(self.installed().await);
+        command.arg("executor").env_clear().env("PATH", "/usr/bin:/bin").env("HOME", &self.home);
+        command.env("AGENTRUN_SOCKET", self.directory.path()).envs(environment.iter().copied());
+        self.executor = Some(command.stdin(Stdio::null()).spawn().unwrap());
+    }
+
+    /// Connects as the executor would.
+    pub async fn connect(&self) -> std::io::Result<UnixStream> {
+        self.installed().await;
+        UnixStream::connect_addr(&SocketAddr::from_abstract_name(self.directory.path().to_str().unwrap())?)
+    }
+
+    /// Both containers exit with 0.
+    pub async fn ends(&mut self) {
+        for child in [Some(&mut self.runner), self.executor.as_mut()].into_iter().flatten() {
+            assert!(soon("the pod to end", child.wait()).await.unwrap().success());
+        }
+    }
+
+    /// The runner fails, and leaves this message for the controller.
+    pub async fn fails(&mut self) -> String {
+        assert_eq!(soon("the runner to fail", self.runner.wait()).await.unwrap().code(), Some(1));
+        if let Some(executor) = &mut self.executor {
+            soon("the executor to follow", executor.wait()).await.unwrap();
+        }
+        fs::read_to_string(self.directory.path().join("cause")).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap_or_default()
+    }
+
+    async fn installed(&self) -> PathBuf {
+        let path = self.directory.path().join("executor");
+        until("the executor to be installed", || path.exists()).await;
+        path
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the runner's log:\n{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! How commands behave, under bash and under `sh`. `AGENTRUN_TEST_SHELL` names one more shell to try.
+
+use agentrun_protocol::pod::ENV_MAX_PROCESSES;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::gateway::Gateway;
+use crate::pod::{self, Pod};
+use crate::replies::{bash, submit};
+use crate::until;
+
+const NOTHING: &str = "[no output]";
+
+/// Runs the commands in turn. In an expected result, `…` stands for any text and `$WORKSPACE` for that path.
+async fn check_within(timeout_seconds: u64, steps: &[(&str, &str)]) {
+    let extra = std::env::var("AGENTRUN_TEST_SHELL").ok();
+    for shell in ["/bin/bash", "/bin/sh"].into_iter().chain(extra.as_deref()) {
+        let gateway = Gateway::start(steps.iter().map(|(command, _)| bash(command)).chain([submit("")])).await;
+        gateway.change(|run| run.assignment.limits.command_timeout_seconds = timeout_seconds);
+        let mut pod = Pod::without_executor(&gateway);
+        pod.start_executor(&[("AGENTRUN_SHELL", shell), (ENV_MAX_PROCESSES, "5000"), ("FROM_IMAGE", "it's")]).await;
+        pod.ends().await;
+        let run = gateway.run();
+        assert_eq!(run.results().len(), steps.len() + 1);
+        for ((command, expected), result) in steps.iter().zip(run.results()) {
+            let expected = expected.replace("$WORKSPACE", &run.assignment.workspace.path);
+            let fits = match expected.split_once('…') {
+                Some((start, end)) => result.starts_with(start) && result.ends_with(end),
+                None => result == expected,
+            };
+            assert!(fits, "{shell}: {command:.200}\n gave {result:?}\n not {expected:?}");
+        }
+    }
+}
+
+async fn check(steps: &[(&str, &str)]) {
+    check_within(30, steps).await
+}
+
+#[tokio::test]
+async fn bash_is_preferred() {
+    let gateway = Gateway::start([bash("echo ${BASH_VERSION:+bash}"), submit("")]).await;
+    pod::run(&gateway).await;
+    assert_eq!(gateway.run().results()[0], "bash\n");
+}
+
+#[tokio::test]
+async fn commands_start_in_the_workspace_with_the_images_environment_and_the_limits() {
+    check(&[
+        ("pwd; cd; pwd; echo $FROM_IMAGE", "$WORKSPACE\n$WORKSPACE/.home\nit's\n"),
+        ("env | grep -i agentrun", "[exit code 1]"),
+        ("grep -E 'processes|core' /proc/self/limits | tr -dc '0-9 ' | tr -s ' '", " 0 0 5000 5000 "),
+        ("echo a; echo b >&2; echo c", "a\nb\nc\n"),
+        ("yes | head -n 1", "y\n"),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn the_directory_and_exported_variables_carry_over() {
+    check(&[
+        (r#"mkdir "a 'é"; cd a*; export A="$(printf '1\n"$2\\ \377\047')"; B=2; unset FROM_IMAGE"#, NOTHING),
+        (r#"pwd; echo "${B-no} ${FROM_IMAGE-no}"; printenv A"#, "$WORKSPACE/a 'é\nno no\n1\n\"$2\\ \u{fffd}'\n"),
+        ("cd -", "$WORKSPACE\n"),
+        ("export A=exit; exit 3", "[exit code 3]"),
+        ("echo $A; set -e; export A=errexit; false; echo unreached", "exit\n[exit code 1]"),
+        ("echo $A; trap 'echo bye' EXIT; export A=trap", "errexit\nbye\n"),
+        ("echo $A; exec 3>lock 9>lock; set -Cu; export A=descriptors", "trap\n"),
+        ("echo $A; cat lock; export A=lost; exec echo replaced", "descriptors\nreplaced\n"),
+        ("echo $A; export PATH=/nowhere POSIXLY_CORRECT=1", "descriptors\n"),
+        ("echo $PATH", "/nowhere\n"),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn no_command_wedges_the_next() {
+    let long = format!("cat >long <<'END'\n{}END\nwc -c <long", "it's a line\n".repeat(50_000));
+    check(&[
+        ("export A=kept", NOTHING),
+        ("", NOTHING),
+        ("cat; read -r line", "[exit code 1]"),
+        ("echo 'unclosed", "…\n[exit code 2]"),
+        ("if then", "…\n[exit code 2]"),
+        ("no-such-command", "…not found\n[exit code 127]"),
+        ("exit 124", "[exit code 124]"),
+        ("kill -9 $$", "[killed by signal 9]"),
+        ("kill 0", "[killed by signal 15]"),
+        ("exec >&- 2>&-; sleep 0.1", NOTHING),
+        ("set -x; true", "… true\n"),
+        ("echo a\0b", "[not started: a command can't contain a NUL character]"),
+        (&long, "600000\n"),
+        ("mkdir gone; cd gone; rmdir ../gone", NOTHING),
+        ("pwd", "[can't enter $WORKSPACE/gone any more; now in $WORKSPACE]\n$WORKSPACE\n"),
+        ("echo $A", "kept\n"),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn output_is_bounded_and_may_be_binary() {
+    let long = format!("{0}\n[9983616 bytes omitted]\n{0}", "y\n".repeat(4096));
+    check(&[("yes | head -c 10000000", &long), (r"printf 'a\000\377b'", "a\u{fffd}\u{fffd}b")]).await
+}
+
+#[tokio::test]
+async fn a_background_job_outlives_its_command_and_may_go_on_printing() {
+    let job = "(until [ -e go ]; do sleep 0.01; done; head -c 5000000 /dev/zero && touch printed) & echo started";
+    check(&[(job, "started\n"), ("touch go; until [ -e printed ]; do sleep 0.01; done", NOTHING)]).await
+}
+
+#[tokio::test]
+async fn orphans_are_reaped() {
+    check(&[
+        ("sleep 600 & export JOB=$!", NOTHING),
+        ("kill $JOB; while [ -e /proc/$JOB ]; do sleep 0.01; done", NOTHING),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn a_time_out_kills_all_of_that_command_and_nothing_else() {
+    let stubborn = "trap '' TERM; sleep 600 & echo $! >pids; (setsid sleep 600 & echo $! >>pids); echo so far; wait";
+    check_within(
+        2,
+        &[
+            ("sleep 600 & export EARLIER=$!", NOTHING),
+            (stubborn, "so far\n[timed out after 2 s…]"),
+            ("for pid in $(cat pids); do while [ -e /proc/$pid ]; do sleep 0.01; done; done; wc -l <pids", "2\n"),
+            ("yes", "y\ny\n…&]"),
+            ("kill -0 $EARLIER", NOTHING),
+        ],
+    )
+    .await
+}
+
+#[tokio::test]
+async fn a_spare_shell_that_was_killed_or_stopped_does_not_fail_the_next_command() {
+    for (signal, signalled) in [(Signal::KILL, "Z"), (Signal::STOP, "T")] {
+        let gateway = Gateway::start([]).await;
+        let mut pod = Pod::start(&gateway).await;
+        let executor = pod.executor.as_ref().unwrap().id().unwrap().to_string();
+        let spare = || {
+            let stats = std::fs::read_dir("/proc").unwrap().flatten();
+            let mut stats = stats.filter_map(|entry| std::fs::read_to_string(entry.path().join("stat")).ok());
+            stats.find_map(|stat| match stat.split(' ').collect::<Vec<_>>()[..] {
+                [pid, "(bash)", state, parent, ..] if parent == executor => Some((pid.parse().ok()?, state.to_owned())),
+                _ => None,
+            })
+        };
+        until("the spare shell", || spare().is_some()).await;
+        kill_process(Pid::from_raw(spare().unwrap().0).unwrap(), signal).unwrap();
+        until("the signal to arrive", || spare().is_none_or(|(_, state)| state == signalled)).await;
+
+        [bash("echo fine"), submit("")].into_iter().for_each(|reply| gateway.reply(reply));
+        pod.ends().await;
+        assert_eq!(gateway.run().results()[0], "fine\n");
+    }
+}
