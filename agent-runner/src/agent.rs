@@ -44,7 +44,7 @@ impl Agent<'_> {
         }
     }
 
-    /// The only way to the model: checks the limits, calls, meters and journals. Gives an outcome if the run can't go on.
+    /// The only way to the model: checks the limits, calls, meters and journals. An outcome ends the run.
     async fn step(&mut self) -> Result<Option<Outcome>> {
         let conversation = self.journal.conversation();
         let (steps, max_steps) = (conversation.summary().steps, self.assignment.limits.max_steps);

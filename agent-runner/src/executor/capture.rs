@@ -63,7 +63,10 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn both_ends_are_kept_and_the_rest_counted(length in 0..4 * KEPT_OUTPUT_BYTES, size in 1..3 * KEPT_OUTPUT_BYTES) {
+        fn both_ends_are_kept_and_the_rest_counted(
+            length in 0..4 * KEPT_OUTPUT_BYTES,
+            size in 1..3 * KEPT_OUTPUT_BYTES,
+        ) {
             let all: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
             let mut capture = Capture::default();
             all.chunks(size).for_each(|chunk| capture.push(chunk));

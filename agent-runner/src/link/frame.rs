@@ -81,7 +81,10 @@ mod tests {
 
         #[test]
         fn frames_survive_any_split(
-            frames in vec(prop_oneof![".{0,9}".prop_map(Frame::Json), vec(any::<u8>(), 0..9).prop_map(Frame::Bytes)], 0..6),
+            frames in vec(
+                prop_oneof![".{0,9}".prop_map(Frame::Json), vec(any::<u8>(), 0..9).prop_map(Frame::Bytes)],
+                0..6,
+            ),
             size in 1usize..20,
         ) {
             let wire: Vec<u8> = frames.iter().flat_map(|frame| frame.clone().encode().unwrap()).collect();

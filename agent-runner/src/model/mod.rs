@@ -112,7 +112,8 @@ mod tests {
         fn ids_become_unique_and_good_ones_are_kept(replies in vec(vec("(|a|b|call0000[1-6])", 0..4), 0..5)) {
             let (mut history, mut seen) = (Vec::new(), HashSet::new());
             for ids in replies {
-                let mut calls: Vec<_> = ids.iter().map(|id| ToolCall { id: id.clone(), ..ToolCall::default() }).collect();
+                let mut calls: Vec<_> =
+                    ids.iter().map(|id| ToolCall { id: id.clone(), ..ToolCall::default() }).collect();
                 make_ids_unique(&mut calls, &history);
                 for (call, sent) in calls.iter().zip(ids) {
                     prop_assert!(call.id == sent || sent.is_empty() || seen.contains(&sent));

@@ -22,7 +22,7 @@ impl Tool for Submit {
     fn parameters() -> Value {
         json!({
             "type": "object",
-            "properties": {"answer": {"type": "string", "description": "The answer, in the form that the task asks for."}},
+            "properties": {"answer": {"type": "string", "description": "The answer, in the form asked for."}},
             "required": ["answer"],
         })
     }
