@@ -11,8 +11,6 @@ metadata:
 spec:
   group: agentrun.dev
   names:
-    categories:
-    - agentrun
     kind: AgentRun
     plural: agentruns
     shortNames:
@@ -1443,8 +1441,6 @@ metadata:
 spec:
   group: agentrun.dev
   names:
-    categories:
-    - agentrun
     kind: ModelEndpoint
     plural: modelendpoints
     singular: modelendpoint
@@ -1518,8 +1514,6 @@ metadata:
 spec:
   group: agentrun.dev
   names:
-    categories:
-    - agentrun
     kind: SandboxProfile
     plural: sandboxprofiles
     singular: sandboxprofile

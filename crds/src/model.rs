@@ -55,7 +55,7 @@ pub enum Protocol {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[serde(rename_all = "camelCase")]
-#[kube(group = "agentrun.dev", version = "v1alpha1", kind = "ModelEndpoint", namespaced, category = "agentrun")]
+#[kube(group = "agentrun.dev", version = "v1alpha1", kind = "ModelEndpoint", namespaced)]
 #[kube(doc = "A model server and its key, for the runs of one namespace to share.")]
 #[kube(printcolumn = r#"{"name": "URL", "type": "string", "jsonPath": ".spec.baseUrl"}"#)]
 #[kube(printcolumn = r#"{"name": "Protocol", "type": "string", "jsonPath": ".spec.protocol"}"#)]

@@ -15,7 +15,7 @@ pub const MUTABLE_FIELDS: &[&str] = &["limits"];
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[kube(group = "agentrun.dev", version = "v1alpha1", kind = "AgentRun", namespaced, status = "AgentRunStatus")]
-#[kube(shortname = "arun", category = "agentrun", derive = "PartialEq", derive = "Default")]
+#[kube(shortname = "arun", derive = "PartialEq", derive = "Default")]
 #[kube(doc = "One task, given to a language model together with a disposable computer.")]
 #[kube(printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#)]
 #[kube(printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.reason"}"#)]

@@ -25,7 +25,7 @@ pub struct SandboxSpec {
 /// Sandbox settings for the runs of one namespace to share.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[kube(group = "agentrun.dev", version = "v1alpha1", kind = "SandboxProfile", namespaced, category = "agentrun")]
+#[kube(group = "agentrun.dev", version = "v1alpha1", kind = "SandboxProfile", namespaced)]
 #[kube(doc = "Sandbox settings for the runs of one namespace to share.")]
 #[kube(printcolumn = r#"{"name": "Image", "type": "string", "jsonPath": ".spec.image"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
