@@ -46,13 +46,270 @@ spec:
           spec:
             description: The task, the model and the sandbox.
             properties:
+              agent:
+                description: The agent's prompts, tools and skills.
+                properties:
+                  answerSchema:
+                    description: A JSON Schema. An answer that is not JSON of this shape goes back to the model.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  instancePrompt:
+                    description: >-
+                      The first user message, with the same placeholders. The default is
+                      {problem_statement}, which is spec.prompt.
+                    maxLength: 200000
+                    type: string
+                  onContextFull:
+                    description: "What happens when the conversation outgrows the model's context: Compact, the default, replaces its older part with a summary, and Stop ends the run."
+                    enum:
+                    - Compact
+                    - Stop
+                    type: string
+                  skills:
+                    description: >-
+                      Files that are put into one read-only directory, where each folder with a
+                      SKILL.md is a skill in the Agent Skills format.
+                    items:
+                      description: A file or a folder, from exactly one source.
+                      properties:
+                        base64:
+                          description: One file, as base64.
+                          pattern: >-
+                            ^\s*(([A-Za-z0-9+/]\s*){4})*(([A-Za-z0-9+/]\s*){2}=\s*=|([A-Za-z0-9+/]\s*){3}=)?\s*$
+                          type: string
+                        configMap:
+                          description: Files from a ConfigMap.
+                          properties:
+                            items:
+                              description: The keys to take, each with a path of its own.
+                              items:
+                                properties:
+                                  key:
+                                    description: A key of the ConfigMap.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  path:
+                                    description: The file's relative path, such as scripts/run.py.
+                                    maxLength: 256
+                                    pattern: ^(\.?[^/.][^/]*/)*\.?[^/.][^/]*$
+                                    type: string
+                                required:
+                                - key
+                                - path
+                                type: object
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            key:
+                              description: The one key to take, as a single file.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: >-
+                                The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                file.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set at most one of key and items
+                            rule: "!(has(self.key) && has(self.items))"
+                        fromRun:
+                          description: The outputs of another run. This run waits for that one, and fails if it fails.
+                          properties:
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        path:
+                          description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no .. in it
+                            rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                        text:
+                          description: One file, as text.
+                          type: string
+                        upload:
+                          description: >-
+                            Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                            them.
+                          properties:
+                            sha256:
+                              description: >-
+                                The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                one namespace that name the same digest share one upload.
+                              pattern: ^[0-9a-f]{64}$
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of text, base64, configMap, upload and fromRun
+                        rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)"
+                      - message: text and base64 need a path that names a file
+                        rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/'))"
+                    maxItems: 64
+                    type: array
+                  systemPrompt:
+                    description: >-
+                      Replaces the built-in system prompt. {problem_statement}, {working_dir},
+                      {input_dir} and {output_dir} are filled in; doubling the braces of one of these keeps
+                      it literal, and all other braces are just text.
+                    maxLength: 200000
+                    type: string
+                  tools:
+                    description: >-
+                      The tools on offer. The default is execute_bash, str_replace_editor and submit,
+                      with load_skill and read_resource if there are skills.
+                    items:
+                      enum:
+                      - execute_bash
+                      - str_replace_editor
+                      - python
+                      - load_skill
+                      - read_resource
+                      - submit
+                      type: string
+                    maxItems: 6
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
+              cancel:
+                description: >-
+                  Set this to end the run as Cancelled. Its outputs are kept. Once that has
+                  begun, it can't be undone.
+                type: boolean
+              command:
+                description: >-
+                  A program and its arguments, to run without a shell in place of an agent. Exit
+                  code 0 is success.
+                items:
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
+              inputs:
+                description: Files to put into the input directory, in this order, before the work begins.
+                items:
+                  description: A file or a folder, from exactly one source.
+                  properties:
+                    base64:
+                      description: One file, as base64.
+                      pattern: >-
+                        ^\s*(([A-Za-z0-9+/]\s*){4})*(([A-Za-z0-9+/]\s*){2}=\s*=|([A-Za-z0-9+/]\s*){3}=)?\s*$
+                      type: string
+                    configMap:
+                      description: Files from a ConfigMap.
+                      properties:
+                        items:
+                          description: The keys to take, each with a path of its own.
+                          items:
+                            properties:
+                              key:
+                                description: A key of the ConfigMap.
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              path:
+                                description: The file's relative path, such as scripts/run.py.
+                                maxLength: 256
+                                pattern: ^(\.?[^/.][^/]*/)*\.?[^/.][^/]*$
+                                type: string
+                            required:
+                            - key
+                            - path
+                            type: object
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        key:
+                          description: The one key to take, as a single file.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: >-
+                            The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                            file.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set at most one of key and items
+                        rule: "!(has(self.key) && has(self.items))"
+                    fromRun:
+                      description: The outputs of another run. This run waits for that one, and fails if it fails.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    path:
+                      description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no .. in it
+                        rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                    text:
+                      description: One file, as text.
+                      type: string
+                    upload:
+                      description: >-
+                        Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                        them.
+                      properties:
+                        sha256:
+                          description: >-
+                            The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                            one namespace that name the same digest share one upload.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                      required:
+                      - sha256
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of text, base64, configMap, upload and fromRun
+                    rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)"
+                  - message: text and base64 need a path that names a file
+                    rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/'))"
+                maxItems: 256
+                type: array
               limits:
                 description: When to stop. These may be changed while the run is going.
                 properties:
                   commandTimeoutSeconds:
-                    description: How long one command may take. The default is 120.
+                    description: How long one of the agent's commands may take. The default is 120.
                     format: int32
                     maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                  deadlineSeconds:
+                    description: How long the run may take, from status.startTime. By default there is no limit.
+                    format: int32
                     minimum: 1.0
                     type: integer
                   maxAttempts:
@@ -63,10 +320,33 @@ spec:
                     maximum: 100.0
                     minimum: 1.0
                     type: integer
+                  maxCostUSD:
+                    description: >-
+                      The most that the calls may cost, checked in the same way. It needs pricing on
+                      the model or its endpoint.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
                   maxSteps:
                     description: The most replies from the model. The default is 100.
                     format: int32
                     maximum: 100000.0
+                    minimum: 1.0
+                    type: integer
+                  maxTotalTokens:
+                    description: >-
+                      The most input and output tokens over all calls. It is checked before each
+                      call, so the last may pass it.
+                    format: int64
                     minimum: 1.0
                     type: integer
                 type: object
@@ -101,6 +381,14 @@ spec:
                         must be an http or https URL with no user or password, such as
                         http://vllm.llm:8000/v1
                       rule: self.matches('^https?://[^/?#@ ]+([/?][^# ]*)?$') && isURL(self)
+                  contextTokens:
+                    description: >-
+                      The conversation counts as full at this many tokens. By default it is full when
+                      the server says so; set this for a server that drops old messages silently, as
+                      Ollama does.
+                    format: int32
+                    minimum: 256.0
+                    type: integer
                   endpointRef:
                     description: A ModelEndpoint, in place of protocol, baseUrl and apiKeySecretRef.
                     properties:
@@ -112,6 +400,10 @@ spec:
                     required:
                     - name
                     type: object
+                  extraBody:
+                    description: Fields to merge into every request, such as reasoning_effort or thinking.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   maxOutputTokens:
                     description: The most tokens that one reply may have.
                     format: int32
@@ -122,10 +414,75 @@ spec:
                     maxLength: 256
                     minLength: 1
                     type: string
+                  pricing:
+                    description: What this model's tokens cost. It overrides the endpoint's pricing.
+                    properties:
+                      cacheReadPerMillion:
+                        description: For input that is read from the cache. The default is the input price.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 0.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[0-9]+(\.[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      cacheWritePerMillion:
+                        description: For input that is written to the cache. The default is the input price.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 0.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[0-9]+(\.[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      inputPerMillion:
+                        description: For input that is not cached.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 0.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[0-9]+(\.[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      outputPerMillion:
+                        description: For output, reasoning included.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 0.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[0-9]+(\.[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - inputPerMillion
+                    - outputPerMillion
+                    type: object
                   protocol:
                     description: The wire format that the server speaks. The default is OpenAIChat.
                     enum:
                     - OpenAIChat
+                    - OpenAIResponses
+                    - Anthropic
                     type: string
                   temperature:
                     description: The sampling temperature. By default none is sent.
@@ -141,6 +498,11 @@ spec:
                       - {}
                     pattern: ^[0-9]+(\.[0-9]+)?$
                     x-kubernetes-preserve-unknown-fields: true
+                  vision:
+                    description: >-
+                      Whether the model is shown images. By default it is, until its server refuses
+                      one.
+                    type: boolean
                 required:
                 - name
                 type: object
@@ -1046,6 +1408,42 @@ spec:
                     maximum: 65536.0
                     minimum: 16.0
                     type: integer
+                  mounts:
+                    description: Existing volumes to mount read-only, for data that is too big to copy.
+                    items:
+                      properties:
+                        claimName:
+                          description: >-
+                            The PersistentVolumeClaim. For runs on several nodes to share it, it must allow
+                            ReadOnlyMany.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        path:
+                          description: Where it appears in the sandbox.
+                          maxLength: 256
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an absolute path such as /workspace, with no trailing slash or part
+                              that starts with a dot, and not /tmp or a system directory
+                            rule: >-
+                              self.matches('^(/[^/:.][^/:]*)+$') &&
+                              !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                        subPath:
+                          description: The folder of the volume to mount, if not all of it.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no .. in it
+                            rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                      required:
+                      - claimName
+                      - path
+                      type: object
+                    maxItems: 16
+                    type: array
                   nodeSelector:
                     additionalProperties:
                       type: string
@@ -1180,6 +1578,40 @@ spec:
                   workspace:
                     description: The volume that holds the run's files.
                     properties:
+                      claimName:
+                        description: >-
+                          An existing PersistentVolumeClaim to use, which the run neither makes nor
+                          deletes.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      ephemeral:
+                        description: Use the node's disk and no claim. The run then can't go on after losing its pod.
+                        type: boolean
+                      inputPath:
+                        description: Where inputs are put, within path. The default is its folder named input.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be an absolute path such as /workspace, with no trailing slash or part
+                            that starts with a dot, and not /tmp or a system directory
+                          rule: >-
+                            self.matches('^(/[^/:.][^/:]*)+$') &&
+                            !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                      outputPath:
+                        description: >-
+                          The directory that is kept as the run's outputs, within path. The default is
+                          its folder named output.
+                        maxLength: 512
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            must be an absolute path such as /workspace, with no trailing slash or part
+                            that starts with a dot, and not /tmp or a system directory
+                          rule: >-
+                            self.matches('^(/[^/:.][^/:]*)+$') &&
+                            !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
                       path:
                         description: >-
                           Where the volume is mounted, and where commands start. The default is
@@ -1195,8 +1627,8 @@ spec:
                             !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
                       size:
                         description: >-
-                          The size of the PersistentVolumeClaim that is made for the run. The default is
-                          1Gi.
+                          The size of the claim that is made for the run, or of the ephemeral volume. The
+                          default is 1Gi.
                         maxItems: 0
                         maxLength: 32
                         maxProperties: 0
@@ -1215,12 +1647,35 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                     type: object
+                    x-kubernetes-validations:
+                    - message: set at most one of claimName and ephemeral
+                      rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
                 type: object
-            required:
-            - model
-            - prompt
             type: object
             x-kubernetes-validations:
+            - message: set exactly one of prompt and command
+              rule: has(self.prompt) != has(self.command)
+            - fieldPath: .model
+              message: a prompt needs a model, and a command takes none
+              rule: has(self.prompt) == has(self.model)
+            - fieldPath: .agent
+              message: applies only to a run with a prompt
+              rule: has(self.prompt) || !has(self.agent)
+            - fieldPath: .limits.maxTotalTokens
+              message: applies only to a run with a model
+              rule: "!has(self.limits) || !has(self.limits.maxTotalTokens) || has(self.model)"
+            - fieldPath: .agent
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.agent) ? has(oldSelf.agent) && self.agent == oldSelf.agent : !has(oldSelf.agent)"
+            - fieldPath: .command
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command)"
+            - fieldPath: .inputs
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.inputs) ? has(oldSelf.inputs) && self.inputs == oldSelf.inputs : !has(oldSelf.inputs)"
             - fieldPath: .model
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
@@ -1366,6 +1821,24 @@ spec:
                   Steps and tokens, at most five seconds old while the run is going and exact at
                   its end.
                 properties:
+                  cachedInputTokens:
+                    description: The input tokens that were read from the provider's cache.
+                    format: int64
+                    type: integer
+                  costUSD:
+                    description: What the tokens cost, if there is pricing or the provider says.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
                   inputTokens:
                     description: Tokens sent to the model, cached or not.
                     format: int64
@@ -1406,9 +1879,35 @@ spec:
                   answerTruncated:
                     description: True if the answer was cut.
                     type: boolean
+                  exitCode:
+                    description: The exit code of spec.command.
+                    format: int32
+                    type: integer
                   message:
                     description: Becomes status.message.
                     type: string
+                  outputs:
+                    description: >-
+                      What `kubectl agentrun get-files` fetches. It is absent if the output directory
+                      was empty or lost.
+                    properties:
+                      attempt:
+                        description: The attempt that stored them.
+                        format: int32
+                        type: integer
+                      bytes:
+                        description: The sum of their sizes.
+                        format: int64
+                        type: integer
+                      files:
+                        description: How many files there are.
+                        format: int64
+                        type: integer
+                    required:
+                    - attempt
+                    - bytes
+                    - files
+                    type: object
                   reason:
                     description: Becomes status.reason.
                     type: string
@@ -1424,6 +1923,29 @@ spec:
                 description: When the run's sandbox first ran.
                 format: date-time
                 type: string
+              stop:
+                description: Why the run is being ended, while its outputs are saved.
+                properties:
+                  message:
+                    description: The cause in a sentence.
+                    type: string
+                  reason:
+                    description: The cause in one word.
+                    type: string
+                  time:
+                    description: When that was decided.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - reason
+                - time
+                type: object
+              uploads:
+                description: The digests of the run's uploads that have arrived.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
@@ -1492,10 +2014,122 @@ spec:
                     must be an http or https URL with no user or password, such as
                     http://vllm.llm:8000/v1
                   rule: self.matches('^https?://[^/?#@ ]+([/?][^# ]*)?$') && isURL(self)
+              caBundle:
+                description: PEM certificates to trust for this server, in addition to the usual ones.
+                maxLength: 262144
+                pattern: -----BEGIN CERTIFICATE-----
+                type: string
+              headers:
+                description: More headers for every request.
+                items:
+                  properties:
+                    name:
+                      description: The header's name.
+                      maxLength: 128
+                      pattern: ^[-A-Za-z0-9_]+$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: this header is set by the gateway
+                        rule: "!(self.lowerAscii() in ['host', 'content-length', 'transfer-encoding', 'connection', 'accept-encoding'])"
+                    secretRef:
+                      description: Its value, kept secret as the key is.
+                      properties:
+                        key:
+                          description: The key within the Secret.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    value:
+                      description: Its value, which whoever may read a run can see.
+                      maxLength: 4096
+                      pattern: ^[ -~]*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of value and secretRef
+                    rule: has(self.value) != has(self.secretRef)
+                maxItems: 32
+                type: array
+              pricing:
+                description: What tokens cost here, for status.progress.costUSD and limits.maxCostUSD.
+                properties:
+                  cacheReadPerMillion:
+                    description: For input that is read from the cache. The default is the input price.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  cacheWritePerMillion:
+                    description: For input that is written to the cache. The default is the input price.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  inputPerMillion:
+                    description: For input that is not cached.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  outputPerMillion:
+                    description: For output, reasoning included.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - inputPerMillion
+                - outputPerMillion
+                type: object
               protocol:
                 description: The wire format that the server speaks. The default is OpenAIChat.
                 enum:
                 - OpenAIChat
+                - OpenAIResponses
+                - Anthropic
                 type: string
             required:
             - baseUrl
@@ -2421,6 +3055,42 @@ spec:
                 maximum: 65536.0
                 minimum: 16.0
                 type: integer
+              mounts:
+                description: Existing volumes to mount read-only, for data that is too big to copy.
+                items:
+                  properties:
+                    claimName:
+                      description: >-
+                        The PersistentVolumeClaim. For runs on several nodes to share it, it must allow
+                        ReadOnlyMany.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    path:
+                      description: Where it appears in the sandbox.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be an absolute path such as /workspace, with no trailing slash or part
+                          that starts with a dot, and not /tmp or a system directory
+                        rule: >-
+                          self.matches('^(/[^/:.][^/:]*)+$') &&
+                          !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                    subPath:
+                      description: The folder of the volume to mount, if not all of it.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no .. in it
+                        rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                  required:
+                  - claimName
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -2544,6 +3214,40 @@ spec:
               workspace:
                 description: The volume that holds the run's files.
                 properties:
+                  claimName:
+                    description: >-
+                      An existing PersistentVolumeClaim to use, which the run neither makes nor
+                      deletes.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  ephemeral:
+                    description: Use the node's disk and no claim. The run then can't go on after losing its pod.
+                    type: boolean
+                  inputPath:
+                    description: Where inputs are put, within path. The default is its folder named input.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be an absolute path such as /workspace, with no trailing slash or part
+                        that starts with a dot, and not /tmp or a system directory
+                      rule: >-
+                        self.matches('^(/[^/:.][^/:]*)+$') &&
+                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                  outputPath:
+                    description: >-
+                      The directory that is kept as the run's outputs, within path. The default is
+                      its folder named output.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be an absolute path such as /workspace, with no trailing slash or part
+                        that starts with a dot, and not /tmp or a system directory
+                      rule: >-
+                        self.matches('^(/[^/:.][^/:]*)+$') &&
+                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
                   path:
                     description: >-
                       Where the volume is mounted, and where commands start. The default is
@@ -2559,8 +3263,8 @@ spec:
                         !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
                   size:
                     description: >-
-                      The size of the PersistentVolumeClaim that is made for the run. The default is
-                      1Gi.
+                      The size of the claim that is made for the run, or of the ephemeral volume. The
+                      default is 1Gi.
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
@@ -2579,6 +3283,9 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: set at most one of claimName and ephemeral
+                  rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
             type: object
         required:
         - spec
@@ -2697,6 +3404,7 @@ rules:
     resources:
     - agentruns
     verbs:
+    - get
     - list
     - watch
   - apiGroups:
@@ -2733,6 +3441,7 @@ rules:
   - apiGroups:
     - ""
     resources:
+    - configmaps
     - secrets
     verbs:
     - get
@@ -2783,6 +3492,7 @@ rules:
   - apiGroups:
     - ""
     resources:
+    - configmaps
     - secrets
     verbs:
     - get
@@ -2861,6 +3571,7 @@ rules:
     - services/proxy
     verbs:
     - get
+    - update
 ---
 # Source: agentrun/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

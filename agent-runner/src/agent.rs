@@ -16,6 +16,7 @@ use crate::{model, prompts};
 
 pub struct Agent<'a> {
     pub assignment: &'a Assignment,
+    pub spec: &'a agentrun_protocol::assignment::Agent,
     pub client: &'a Client,
     pub sandbox: &'a Sandbox,
     pub journal: &'a mut Journal,
@@ -27,7 +28,7 @@ impl Agent<'_> {
         self.report_interruption();
         loop {
             match self.journal.conversation().next() {
-                Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment))),
+                Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment, self.spec))),
                 Next::AskModel => {
                     if let Some(outcome) = self.step().await? {
                         return Ok(outcome);
@@ -47,13 +48,13 @@ impl Agent<'_> {
     /// The only way to the model: checks the limits, calls, meters and journals. An outcome ends the run.
     async fn step(&mut self) -> Result<Option<Outcome>> {
         let conversation = self.journal.conversation();
-        let (steps, max_steps) = (conversation.summary().steps, self.assignment.limits.max_steps);
+        let (steps, max_steps) = (conversation.summary().steps, self.assignment.controls.limits.max_steps);
         if steps >= max_steps {
             let message = format!("The model gave no answer within limits.maxSteps ({max_steps}).");
             return Ok(Some(failed("StepLimit", message)));
         }
         let task = conversation.task().context("the conversation has no task")?;
-        let request = model::Request { model: &self.assignment.model, task, turns: conversation.turns() };
+        let request = model::Request { model: &self.spec.model, task, turns: conversation.turns() };
         let start = Instant::now();
         let reply = match model::complete(self.client, &request).await {
             Ok(reply) => Reply { duration_ms: elapsed_ms(start), ..reply },
@@ -88,7 +89,13 @@ impl Agent<'_> {
 
     fn answer(&mut self, call: ToolCall, Output { text, is_error }: Output, duration_ms: u64) {
         tracing::info!(tool = call.name, is_error, duration_ms, "result");
-        self.journal.append(Event::ToolResult(ToolResult { call_id: call.id, output: text, is_error, duration_ms }));
+        self.journal.append(Event::ToolResult(ToolResult {
+            call_id: call.id,
+            output: text,
+            is_error,
+            images: Vec::new(),
+            duration_ms,
+        }));
     }
 }
 

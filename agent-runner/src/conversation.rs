@@ -46,7 +46,7 @@ impl Conversation {
             Event::Reply(reply) => self.turns.push(Turn::Reply(reply)),
             Event::ToolResult(result) => self.turns.push(Turn::Result(result)),
             Event::Note { text } => self.turns.push(Turn::Note(text)),
-            Event::Opened | Event::Ended(_) | Event::Unknown => {}
+            _ => {}
         }
     }
 
@@ -121,11 +121,17 @@ fn results(turns: &[Turn]) -> impl Iterator<Item = &ToolResult> {
 }
 
 fn succeeded(reason: &str, message: &str, answer: String) -> Outcome {
-    Outcome { succeeded: true, reason: reason.into(), message: message.into(), answer: Some(answer) }
+    Outcome {
+        succeeded: true,
+        reason: reason.into(),
+        message: message.into(),
+        answer: Some(answer),
+        ..Outcome::default()
+    }
 }
 
 pub fn failed(reason: &str, message: impl Into<String>) -> Outcome {
-    Outcome { succeeded: false, reason: reason.into(), message: message.into(), answer: None }
+    Outcome { succeeded: false, reason: reason.into(), message: message.into(), ..Outcome::default() }
 }
 
 #[cfg(test)]

@@ -62,7 +62,8 @@ async fn attempt(span: &Span) -> Result<()> {
     };
 
     // The agent comes last: when the writer or the executor fails under it, they know the cause and it doesn't.
-    let agent = Agent { assignment: &assignment, client: &client, sandbox: &sandbox, journal: &mut journal };
+    let agentrun_protocol::assignment::Work::Agent(spec) = &assignment.work else { anyhow::bail!("not an agent") };
+    let agent = Agent { assignment: &assignment, spec, client: &client, sandbox: &sandbox, journal: &mut journal };
     let ending = tokio::select! {
         biased;
         cause = writer.failed() => return Err(cause),

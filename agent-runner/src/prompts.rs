@@ -1,6 +1,6 @@
 //! The platform's words to the model. They are short and literal, so that small models follow them too.
 
-use agentrun_protocol::assignment::Assignment;
+use agentrun_protocol::assignment::{Agent, Assignment};
 use agentrun_protocol::message::Task;
 
 use crate::tools;
@@ -19,7 +19,7 @@ pub const INTERRUPTED: &str = "Interrupted: the computer restarted, so this call
 
 pub const NOT_RUN: &str = "Not run, because the call before it was interrupted.";
 
-pub fn task(assignment: &Assignment) -> Task {
+pub fn task(assignment: &Assignment, spec: &Agent) -> Task {
     let system = format!(
         "You solve tasks with a Linux computer. Nobody can answer questions, so work on your own.\n\
          \n\
@@ -29,5 +29,5 @@ pub fn task(assignment: &Assignment) -> Task {
          - When you know the final answer, call submit with it.",
         workspace = assignment.workspace.path,
     );
-    Task { system, user: assignment.prompt.clone(), tools: tools::specs() }
+    Task { system, user: spec.prompt.clone(), tools: tools::specs() }
 }

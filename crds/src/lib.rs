@@ -3,8 +3,10 @@
 //! No spec field has a schema default: an absent field has to stay absent, so that a profile or the chart
 //! can supply it and a GitOps tool sees no drift.
 
+mod agent;
 mod common;
 mod definitions;
+mod files;
 pub mod labels;
 mod model;
 mod number;
@@ -12,8 +14,10 @@ mod run;
 mod sandbox;
 mod status;
 
+pub use agent::*;
 pub use common::*;
 pub use definitions::definitions;
+pub use files::*;
 pub use model::*;
 pub use number::*;
 pub use run::*;

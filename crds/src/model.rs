@@ -3,9 +3,10 @@
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use serde_with_macros::skip_serializing_none;
 
-use crate::common::rule;
+use crate::common::{any_object, rule};
 use crate::{Decimal, LocalRef, SecretKeyRef};
 
 fn base_url_rule() -> kube::core::Rule {
@@ -43,12 +44,41 @@ pub struct ModelSpec {
     /// The most tokens that one reply may have.
     #[schemars(range(min = 1))]
     pub max_output_tokens: Option<i32>,
+    /// The conversation counts as full at this many tokens. By default it is full when the server says so; set
+    /// this for a server that drops old messages silently, as Ollama does.
+    #[schemars(range(min = 256))]
+    pub context_tokens: Option<i32>,
+    /// Whether the model is shown images. By default it is, until its server refuses one.
+    pub vision: Option<bool>,
+    /// Fields to merge into every request, such as reasoning_effort or thinking.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    pub extra_body: Option<Map<String, Value>>,
+    /// What this model's tokens cost. It overrides the endpoint's pricing.
+    pub pricing: Option<Pricing>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Protocol {
     #[default]
     OpenAIChat,
+    OpenAIResponses,
+    Anthropic,
+}
+
+/// Prices in US dollars for a million tokens.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pricing {
+    /// For input that is not cached.
+    pub input_per_million: Decimal,
+    /// For output, reasoning included.
+    pub output_per_million: Decimal,
+    /// For input that is read from the cache. The default is the input price.
+    pub cache_read_per_million: Option<Decimal>,
+    /// For input that is written to the cache. The default is the input price.
+    pub cache_write_per_million: Option<Decimal>,
 }
 
 /// A model server and its key, for the runs of one namespace to share.
@@ -69,4 +99,39 @@ pub struct ModelEndpointSpec {
     pub base_url: String,
     /// The provider's key. The gateway reads it; it never enters the pod.
     pub api_key_secret_ref: Option<SecretKeyRef>,
+    /// More headers for every request.
+    #[schemars(length(max = 32))]
+    pub headers: Option<Vec<Header>>,
+    /// PEM certificates to trust for this server, in addition to the usual ones.
+    #[schemars(length(max = 262_144), pattern("-----BEGIN CERTIFICATE-----"))]
+    pub ca_bundle: Option<String>,
+    /// What tokens cost here, for status.progress.costUSD and limits.maxCostUSD.
+    pub pricing: Option<Pricing>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = rule("has(self.value) != has(self.secretRef)", "set exactly one of value and secretRef"))]
+pub struct Header {
+    /// The header's name.
+    #[schemars(length(max = 128), pattern(r"^[-A-Za-z0-9_]+$"))]
+    #[x_kube(validation = rule(
+        "!(self.lowerAscii() in ['host', 'content-length', 'transfer-encoding', 'connection', 'accept-encoding'])",
+        "this header is set by the gateway",
+    ))]
+    pub name: String,
+    /// Its value, which whoever may read a run can see.
+    #[schemars(length(max = 4096), pattern(r"^[ -~]*$"))]
+    pub value: Option<String>,
+    /// Its value, kept secret as the key is.
+    pub secret_ref: Option<SecretKeyRef>,
+}
+
+impl ModelEndpointSpec {
+    pub fn secret_refs(&self) -> impl Iterator<Item = &SecretKeyRef> {
+        self.api_key_secret_ref
+            .iter()
+            .chain(self.headers.iter().flatten().filter_map(|header| header.secret_ref.as_ref()))
+    }
 }

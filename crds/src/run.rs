@@ -1,14 +1,16 @@
 //! The AgentRun and its spec.
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
-use crate::{AgentRunStatus, ModelSpec, SandboxSpec};
+use crate::common::rule;
+use crate::{AgentRunStatus, AgentSpec, Cause, Decimal, Input, ModelSpec, SandboxSpec};
 
 /// The fields of the spec that may change after creation. All others define the work.
-pub const MUTABLE_FIELDS: &[&str] = &["limits"];
+pub const MUTABLE_FIELDS: &[&str] = &["cancel", "limits"];
 
 /// The task, the model and the sandbox.
 #[skip_serializing_none]
@@ -23,16 +25,33 @@ pub const MUTABLE_FIELDS: &[&str] = &["limits"];
 #[kube(printcolumn = r#"{"name": "Tokens", "type": "integer", "jsonPath": ".status.progress.totalTokens"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 #[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#)]
+#[x_kube(validation = rule("has(self.prompt) != has(self.command)", "set exactly one of prompt and command"))]
+#[x_kube(validation = rule("has(self.prompt) == has(self.model)", "a prompt needs a model, and a command takes none").field_path(".model"))]
+#[x_kube(validation = rule("has(self.prompt) || !has(self.agent)", "applies only to a run with a prompt").field_path(".agent"))]
+#[x_kube(validation = rule(
+    "!has(self.limits) || !has(self.limits.maxTotalTokens) || has(self.model)",
+    "applies only to a run with a model",
+).field_path(".limits.maxTotalTokens"))]
 pub struct AgentRunSpec {
     /// The task, in words.
     #[schemars(length(min = 1, max = 1_000_000))]
-    pub prompt: String,
+    pub prompt: Option<String>,
+    /// A program and its arguments, to run without a shell in place of an agent. Exit code 0 is success.
+    #[schemars(length(min = 1, max = 256))]
+    pub command: Option<Vec<String>>,
     /// The model that drives the run.
-    pub model: ModelSpec,
+    pub model: Option<ModelSpec>,
+    /// The agent's prompts, tools and skills.
+    pub agent: Option<AgentSpec>,
+    /// Files to put into the input directory, in this order, before the work begins.
+    #[schemars(length(max = 256))]
+    pub inputs: Option<Vec<Input>>,
     /// The sandbox. Its fields override the profile's, which override the chart's defaults.
     pub sandbox: Option<SandboxSpec>,
     /// When to stop. These may be changed while the run is going.
     pub limits: Option<Limits>,
+    /// Set this to end the run as Cancelled. Its outputs are kept. Once that has begun, it can't be undone.
+    pub cancel: Option<bool>,
 }
 
 #[skip_serializing_none]
@@ -42,9 +61,18 @@ pub struct Limits {
     /// The most replies from the model. The default is 100.
     #[schemars(range(min = 1, max = 100_000))]
     pub max_steps: Option<i32>,
-    /// How long one command may take. The default is 120.
+    /// How long one of the agent's commands may take. The default is 120.
     #[schemars(range(min = 1, max = 86_400))]
     pub command_timeout_seconds: Option<i32>,
+    /// The most input and output tokens over all calls. It is checked before each call, so the last may pass it.
+    #[schemars(range(min = 1))]
+    pub max_total_tokens: Option<i64>,
+    /// The most that the calls may cost, checked in the same way. It needs pricing on the model or its endpoint.
+    #[serde(rename = "maxCostUSD")]
+    pub max_cost_usd: Option<Decimal>,
+    /// How long the run may take, from status.startTime. By default there is no limit.
+    #[schemars(range(min = 1))]
+    pub deadline_seconds: Option<i32>,
     /// How many times the sandbox may crash before the run fails. The default is 3. A pod that is deleted or
     /// evicted does not count.
     #[schemars(range(min = 1, max = 100))]
@@ -68,6 +96,29 @@ impl Limits {
 impl AgentRun {
     pub fn limits(&self) -> Limits {
         self.spec.limits.clone().unwrap_or_default()
+    }
+
+    /// The inputs and then the skills, each with its path in the spec.
+    pub fn sources(&self) -> impl Iterator<Item = (String, &Input)> {
+        let skills = self.spec.agent.as_ref().and_then(|agent| agent.skills.as_ref());
+        [("inputs", self.spec.inputs.as_ref()), ("agent.skills", skills)].into_iter().flat_map(|(field, sources)| {
+            sources.into_iter().flatten().enumerate().map(move |(index, source)| (format!("{field}.{index}"), source))
+        })
+    }
+
+    /// The digests of the uploads that the spec names and that have not arrived.
+    pub fn missing_uploads(&self) -> impl Iterator<Item = &String> {
+        let named = self.sources().filter_map(|(_, source)| Some(&source.upload.as_ref()?.sha256));
+        named.filter(|digest| !self.state().uploads.iter().flatten().any(|arrived| arrived == *digest))
+    }
+
+    pub fn cancellation(&self) -> Option<Cause> {
+        (self.spec.cancel == Some(true)).then(|| Cause::new("Cancelled", "The run was cancelled."))
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let allowed = SignedDuration::from_secs(self.spec.limits.as_ref()?.deadline_seconds?.into());
+        self.state().start_time.as_ref()?.0.checked_add(allowed).ok()
     }
 
     /// The status, which is empty until the controller has seen the run.

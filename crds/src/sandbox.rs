@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
-use crate::common::{OBJECT_NAME, rule};
+use crate::common::{OBJECT_NAME, relative_path_rule, rule};
 use crate::{LocalRef, Quantity};
 
 /// The sandbox. Its fields override the profile's, which override the chart's defaults.
@@ -56,6 +56,9 @@ pub struct SandboxSettings {
     pub tmp_size: Option<Quantity>,
     /// The volume that holds the run's files.
     pub workspace: Option<Workspace>,
+    /// Existing volumes to mount read-only, for data that is too big to copy.
+    #[schemars(length(max = 16))]
+    pub mounts: Option<Vec<Mount>>,
     /// Environment variables, merged by name with the profile's. The model can read them: put no secret here.
     #[schemars(length(max = 128))]
     pub env: Option<Vec<EnvVar>>,
@@ -92,8 +95,17 @@ pub struct Resources {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = rule(
+    "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)",
+    "set at most one of claimName and ephemeral",
+))]
 pub struct Workspace {
-    /// The size of the PersistentVolumeClaim that is made for the run. The default is 1Gi.
+    /// An existing PersistentVolumeClaim to use, which the run neither makes nor deletes.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub claim_name: Option<String>,
+    /// Use the node's disk and no claim. The run then can't go on after losing its pod.
+    pub ephemeral: Option<bool>,
+    /// The size of the claim that is made for the run, or of the ephemeral volume. The default is 1Gi.
     pub size: Option<Quantity>,
     /// The claim's StorageClass. The default is the chart's, or else the cluster's.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
@@ -102,6 +114,31 @@ pub struct Workspace {
     #[schemars(length(max = 256))]
     #[x_kube(validation = mount_path_rule())]
     pub path: Option<String>,
+    /// Where inputs are put, within path. The default is its folder named input.
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = mount_path_rule())]
+    pub input_path: Option<String>,
+    /// The directory that is kept as the run's outputs, within path. The default is its folder named output.
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = mount_path_rule())]
+    pub output_path: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Mount {
+    /// The PersistentVolumeClaim. For runs on several nodes to share it, it must allow ReadOnlyMany.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub claim_name: String,
+    /// Where it appears in the sandbox.
+    #[schemars(length(max = 256))]
+    #[x_kube(validation = mount_path_rule())]
+    pub path: String,
+    /// The folder of the volume to mount, if not all of it.
+    #[schemars(length(min = 1, max = 1024))]
+    #[x_kube(validation = relative_path_rule())]
+    pub sub_path: Option<String>,
 }
 
 fn mount_path_rule() -> kube::core::Rule {
@@ -126,5 +163,24 @@ pub struct EnvVar {
 impl SandboxSettings {
     pub fn workspace_path(&self) -> &str {
         self.workspace.as_ref().and_then(|workspace| workspace.path.as_deref()).unwrap_or("/workspace")
+    }
+
+    pub fn input_path(&self) -> String {
+        let chosen = self.workspace.as_ref().and_then(|workspace| workspace.input_path.clone());
+        chosen.unwrap_or_else(|| format!("{}/input", self.workspace_path()))
+    }
+
+    pub fn output_path(&self) -> String {
+        let chosen = self.workspace.as_ref().and_then(|workspace| workspace.output_path.clone());
+        chosen.unwrap_or_else(|| format!("{}/output", self.workspace_path()))
+    }
+
+    /// The claim that the user brings as the workspace.
+    pub fn existing_claim(&self) -> Option<&str> {
+        self.workspace.as_ref()?.claim_name.as_deref().filter(|_| !self.is_ephemeral())
+    }
+
+    pub fn is_ephemeral(&self) -> bool {
+        self.workspace.as_ref().is_some_and(|workspace| workspace.ephemeral == Some(true))
     }
 }

@@ -1,12 +1,13 @@
-//! What a run reports. The gateway writes `progress`, `obstacle` and a runner's `result`; the controller
+//! What a run reports. The gateway writes `progress`, `obstacle`, `uploads` and a runner's `result`; the controller
 //! writes the rest, and `result` when it ends a run itself.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
-use crate::{ModelEndpointSpec, SandboxSettings};
+use crate::common::any_object;
+use crate::{Decimal, ModelEndpointSpec, SandboxSettings};
 
 pub const MAX_ANSWER_BYTES: usize = 16 << 10;
 pub const MAX_MESSAGE_BYTES: usize = 1000;
@@ -34,6 +35,10 @@ pub struct AgentRunStatus {
     pub result: Option<RunResult>,
     /// What keeps the gateway from serving the run for now.
     pub obstacle: Option<Cause>,
+    /// Why the run is being ended, while its outputs are saved.
+    pub stop: Option<Stop>,
+    /// The digests of the run's uploads that have arrived.
+    pub uploads: Option<Vec<String>>,
     /// When the run's sandbox first ran.
     pub start_time: Option<Time>,
     /// When the run ended.
@@ -71,10 +76,6 @@ impl AgentRunStatus {
     }
 }
 
-pub(crate) fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     Pending,
@@ -83,6 +84,7 @@ pub enum Phase {
     Failed,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Progress {
@@ -94,6 +96,11 @@ pub struct Progress {
     pub output_tokens: i64,
     /// Their sum.
     pub total_tokens: i64,
+    /// The input tokens that were read from the provider's cache.
+    pub cached_input_tokens: i64,
+    /// What the tokens cost, if there is pricing or the provider says.
+    #[serde(rename = "costUSD")]
+    pub cost_usd: Option<Decimal>,
 }
 
 #[skip_serializing_none]
@@ -110,6 +117,28 @@ pub struct RunResult {
     pub answer: Option<String>,
     /// True if the answer was cut.
     pub answer_truncated: Option<bool>,
+    /// The exit code of spec.command.
+    pub exit_code: Option<i32>,
+    /// What `kubectl agentrun get-files` fetches. It is absent if the output directory was empty or lost.
+    pub outputs: Option<StoredFiles>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct StoredFiles {
+    /// How many files there are.
+    pub files: i64,
+    /// The sum of their sizes.
+    pub bytes: i64,
+    /// The attempt that stored them.
+    pub attempt: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stop {
+    #[serde(flatten)]
+    pub cause: Cause,
+    /// When that was decided.
+    pub time: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -126,9 +155,21 @@ impl Cause {
     }
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Resolved {
-    pub endpoint: ModelEndpointSpec,
+    pub endpoint: Option<ModelEndpointSpec>,
     pub sandbox: SandboxSettings,
+    /// Where the outputs of the runs that this one takes files from are. A run that left none is not listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<OutputsOf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputsOf {
+    pub run: String,
+    #[serde(rename = "dataID")]
+    pub data_id: String,
+    pub attempt: i32,
 }

@@ -1,6 +1,10 @@
 //! The work that the gateway hands to a pod. It holds no credential and no address.
+//!
+//! A runner may be a release behind its gateway, so a new field needs a default that changes nothing.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -9,30 +13,133 @@ pub struct Assignment {
     pub run: String,
     /// Counts the run's pods, from 1.
     pub attempt: u32,
-    pub prompt: String,
-    pub model: Model,
+    pub work: Work,
     pub workspace: Workspace,
-    pub limits: Limits,
+    /// Unpacked in order under `workspace.input_path`, once in the life of a workspace.
+    pub inputs: Vec<Transfer>,
+    /// Why the attempt before this one was lost, as a clause: "the pod was deleted".
+    pub interruption: Option<String>,
+    pub controls: Controls,
 }
 
+/// The part of an assignment that can change while the pod is at work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Model {
-    pub name: String,
-    pub temperature: Option<f64>,
-    pub max_output_tokens: Option<u64>,
+#[serde(rename_all = "camelCase", default)]
+pub struct Controls {
+    /// Differs whenever anything else here does.
+    pub revision: String,
+    pub limits: Limits,
+    /// End the run now, as a failure with this reason, and keep its outputs.
+    pub stop: Option<Stop>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Workspace {
-    /// Where the volume is mounted, and where the first command starts.
-    pub path: String,
+pub struct Stop {
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub enum Work {
+    Agent(Box<Agent>),
+    /// A program and its arguments, run without a shell.
+    Program(Vec<String>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Agent {
+    pub prompt: String,
+    pub model: Model,
+    pub system_prompt: Option<String>,
+    pub instance_prompt: Option<String>,
+    /// Names of tools, or `None` for the default set.
+    pub tools: Option<Vec<String>>,
+    /// Unpacked in order under [`SKILLS_DIR`](crate::pod::SKILLS_DIR), by every attempt.
+    pub skills: Vec<Transfer>,
+    pub answer_schema: Option<Value>,
+    pub stop_when_context_is_full: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Model {
+    pub name: String,
+    pub protocol: Protocol,
+    pub vendor: Vendor,
+    pub temperature: Option<f64>,
+    pub max_output_tokens: Option<u64>,
+    /// The conversation counts as full at this size, even if the server would take more.
+    pub context_tokens: Option<u64>,
+    /// Whether the model is shown images. With `None` it is, until its server refuses one.
+    pub vision: Option<bool>,
+    /// Merged over each request as a JSON merge patch.
+    pub extra_body: Map<String, Value>,
+    pub pricing: Option<Pricing>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    #[default]
+    OpenAIChat,
+    OpenAIResponses,
+    Anthropic,
+}
+
+/// Whose server it is, as far as its URL tells. Servers differ in the parameters that they take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Vendor {
+    OpenAI,
+    Azure,
+    Anthropic,
+    DeepSeek,
+    Gemini,
+    OpenRouter,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pricing {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+}
+
+/// Absolute paths in the sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Workspace {
+    /// Where the volume is mounted, and where the first command starts.
+    pub path: String,
+    pub input_path: String,
+    pub output_path: String,
+    /// The volume goes with the pod, so a later attempt finds it empty.
+    pub ephemeral: bool,
+}
+
+/// An archive to fetch from the gateway and unpack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    /// What to ask the gateway for. It is also the field's path in the spec, such as `inputs.0`, for messages.
+    pub source: String,
+    /// Relative, and possibly empty.
+    pub directory: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Limits {
     pub max_steps: u32,
+    /// For one tool call. A program is bounded by the deadline instead.
     pub command_timeout_seconds: u64,
+    pub max_total_tokens: Option<u64>,
+    pub max_cost_usd: Option<f64>,
+    /// Known once the sandbox is running, which may be a moment after the first model call.
+    pub deadline: Option<Timestamp>,
 }

@@ -9,12 +9,14 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
+use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde::de::DeserializeOwned;
 
-use crate::assignment::Assignment;
+use crate::assignment::{Assignment, Controls};
 use crate::journal::{self, Record};
 use crate::wire::{self, Code, Refusal};
 
@@ -29,18 +31,18 @@ pub enum Error {
     Journal(#[from] journal::ReadError),
     #[error("the gateway's answer makes no sense to this runner: {0}")]
     Malformed(#[from] serde_json::Error),
-    /// Always retried, so callers don't see it.
+    /// Only the calls that try once return this.
     #[error("can't reach the gateway: {0}")]
     Outage(String),
 }
 
 impl Error {
-    fn outage(error: impl std::error::Error) -> Self {
+    pub fn outage(error: impl std::error::Error) -> Self {
         Self::Outage(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
     }
 
     /// A token may be in rotation, and a gateway's view of the run may lag, so those refusals pass too.
-    fn will_pass(&self) -> bool {
+    pub fn will_pass(&self) -> bool {
         match self {
             Self::Outage(_) => true,
             Self::Refused(r) => matches!(r.code, Code::Unauthenticated | Code::Unassigned | Code::Unavailable),
@@ -49,9 +51,16 @@ impl Error {
     }
 }
 
+/// A request's body. An error in it breaks the request off, and the gateway then stores nothing.
+pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+
+fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
 #[derive(Clone)]
 pub struct Client {
-    http: legacy::Client<HttpConnector, Full<Bytes>>,
+    http: legacy::Client<HttpConnector, Body>,
     address: String,
     token_file: PathBuf,
 }
@@ -71,12 +80,12 @@ impl Client {
 
     /// Waits until this pod has work.
     pub async fn assignment(&self) -> Result<Assignment, Error> {
-        loop {
-            let (status, body) = self.exchange(Method::GET, wire::ASSIGNMENT_PATH, Bytes::new()).await?;
-            if status != StatusCode::NO_CONTENT {
-                return Ok(serde_json::from_slice(&body)?);
-            }
-        }
+        self.long_poll(wire::ASSIGNMENT_PATH).await
+    }
+
+    /// Waits until the controls differ from `known`.
+    pub async fn controls(&self, known: &Controls) -> Result<Controls, Error> {
+        self.long_poll(&format!("{}?known={}", wire::CONTROLS_PATH, known.revision)).await
     }
 
     /// All records from number `from` on.
@@ -101,21 +110,39 @@ impl Client {
 
     /// The provider's response, whatever its status.
     pub async fn model(&self, request: Bytes) -> Result<Response<Incoming>, Error> {
-        patiently(|| self.send(Method::POST, wire::MODEL_PATH, request.clone())).await
+        patiently(|| self.send(Method::POST, wire::MODEL_PATH, whole(request.clone()))).await
+    }
+
+    /// Starts to fetch an archive. It tries once: a stream can't be wound back, so the caller repeats the whole
+    /// transfer under [`patiently`].
+    pub async fn download(&self, source: &str) -> Result<Incoming, Error> {
+        let path = format!("{}/{source}", wire::SOURCES_PATH);
+        Ok(successful(self.send(Method::GET, &path, whole(Bytes::new())).await?)?.into_body())
+    }
+
+    /// Stores an archive. It tries once, as [`Self::download`] does.
+    pub async fn upload(&self, name: &str, archive: Body) -> Result<(), Error> {
+        successful(self.send(Method::PUT, &format!("{}/{name}", wire::ARCHIVES_PATH), archive).await?).map(drop)
+    }
+
+    async fn long_poll<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        loop {
+            let (status, body) = self.exchange(Method::GET, path, Bytes::new()).await?;
+            if status != StatusCode::NO_CONTENT {
+                return Ok(serde_json::from_slice(&body)?);
+            }
+        }
     }
 
     async fn exchange(&self, method: Method, path: &str, body: Bytes) -> Result<(StatusCode, Bytes), Error> {
         let once = || async {
-            let (head, body) = self.send(method.clone(), path, body.clone()).await?.into_parts();
-            if !head.status.is_success() {
-                return Err(Error::Outage(format!("{path} answered {}", head.status)));
-            }
+            let (head, body) = successful(self.send(method.clone(), path, whole(body.clone())).await?)?.into_parts();
             Ok((head.status, body.collect().await.map_err(Error::outage)?.to_bytes()))
         };
         patiently(|| async { tokio::time::timeout(EXCHANGE_TIMEOUT, once()).await.map_err(Error::outage)? }).await
     }
 
-    async fn send(&self, method: Method, path: &str, body: Bytes) -> Result<Response<Incoming>, Error> {
+    async fn send(&self, method: Method, path: &str, body: Body) -> Result<Response<Incoming>, Error> {
         // The kubelet replaces the file before the token expires.
         let token = std::fs::read_to_string(&self.token_file)
             .map_err(|error| Error::Outage(format!("can't read {}: {error}", self.token_file.display())))?;
@@ -123,7 +150,7 @@ impl Client {
             .method(method)
             .uri(format!("http://{}{path}", self.address))
             .header(header::AUTHORIZATION, format!("Bearer {}", token.trim()))
-            .body(Full::new(body))
+            .body(body)
             .map_err(Error::outage)?;
         let response = self.http.request(request).await.map_err(Error::outage)?;
         if !response.headers().contains_key(wire::REFUSAL_HEADER) {
@@ -134,7 +161,13 @@ impl Client {
     }
 }
 
-async fn patiently<T, F: Future<Output = Result<T, Error>>>(call: impl FnMut() -> F) -> Result<T, Error> {
+fn successful(response: Response<Incoming>) -> Result<Response<Incoming>, Error> {
+    let status = response.status();
+    if status.is_success() { Ok(response) } else { Err(Error::Outage(format!("it answered {status}"))) }
+}
+
+/// Repeats a call for as long as its error is one that [will pass](Error::will_pass).
+pub async fn patiently<T, F: Future<Output = Result<T, Error>>>(call: impl FnMut() -> F) -> Result<T, Error> {
     let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(50))
         .with_max_delay(Duration::from_secs(3))

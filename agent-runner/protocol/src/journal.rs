@@ -6,7 +6,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Reply, Task, ToolResult};
+use crate::archive::Stats;
+use crate::message::{Reply, Task, ToolResult, Usage};
 
 /// The format that this release writes.
 pub const VERSION: u32 = 1;
@@ -39,6 +40,8 @@ pub struct Entry {
 pub enum Event {
     /// An attempt begins.
     Opened,
+    /// The inputs are in the workspace.
+    Prepared(Stats),
     Task(Task),
     Reply(Reply),
     ToolResult(ToolResult),
@@ -46,10 +49,31 @@ pub enum Event {
     Note {
         text: String,
     },
+    /// From here on, the model sees `summary` in place of all the turns before it.
+    /// `usage` is that of the call that wrote the summary, which is not a step.
+    Compacted {
+        summary: String,
+        usage: Usage,
+    },
+    /// A run's program is about to start.
+    Started {
+        command: Vec<String>,
+    },
+    /// The next part of what that program printed.
+    Output {
+        stream: Stream,
+        text: String,
+    },
     Ended(Outcome),
     /// An event from a later release, which readers pass over.
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
 }
 
 /// How a run ended.
@@ -61,6 +85,21 @@ pub struct Outcome {
     pub reason: String,
     pub message: String,
     pub answer: Option<String>,
+    /// A program's, if it ended by itself; 128 + N after signal N.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The output directory, unless it was empty or could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<Stored>,
+}
+
+/// An archive in the store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// The attempt that stored it. Each has its own, so a fenced pod can't replace its successor's.
+    pub attempt: u32,
+    #[serde(flatten)]
+    pub stats: Stats,
 }
 
 /// What the gateway copies to the run's status.
@@ -70,6 +109,9 @@ pub struct Summary {
     pub steps: u32,
     pub input_tokens: u64,
     pub output_tokens: u64,
+    pub cache_read_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
 }
@@ -79,13 +121,26 @@ impl Summary {
         match event {
             Event::Reply(reply) => {
                 self.steps = self.steps.saturating_add(1);
-                self.input_tokens = self.input_tokens.saturating_add(reply.usage.input_tokens);
-                self.output_tokens = self.output_tokens.saturating_add(reply.usage.output_tokens);
+                self.meter(&reply.usage);
             }
+            Event::Compacted { usage, .. } => self.meter(usage),
             Event::Ended(outcome) => {
                 self.outcome.get_or_insert_with(|| outcome.clone());
             }
             _ => {}
+        }
+    }
+
+    pub fn total_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    fn meter(&mut self, usage: &Usage) {
+        self.input_tokens = self.input_tokens.saturating_add(usage.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(usage.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(usage.cache_read_tokens);
+        if let Some(cost) = usage.cost_usd {
+            *self.cost_usd.get_or_insert(0.0) += cost;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the runner, the gateway and the store exchange. Nothing here knows Kubernetes.
 
+pub mod archive;
 pub mod assignment;
 pub mod client;
 pub mod journal;

@@ -31,6 +31,10 @@ pub struct Reply {
     /// The output limit cut the reply short, so its last call may be incomplete.
     pub truncated: bool,
     pub usage: Usage,
+    /// What the provider needs back with this reply in later requests, such as signed reasoning. Only the code
+    /// for its protocol reads it.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub replay: Value,
     pub duration_ms: u64,
 }
 
@@ -51,14 +55,33 @@ pub struct ToolResult {
     /// Exactly what the model is shown.
     pub output: String,
     pub is_error: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     pub duration_ms: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Image {
+    /// `image/png`, `image/jpeg`, `image/gif` or `image/webp`.
+    pub media_type: String,
+    pub base64: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Usage {
     /// The whole prompt, cached or not.
     pub input_tokens: u64,
     /// All that was generated, reasoning included.
     pub output_tokens: u64,
+    /// The part of the prompt that was read from the provider's cache.
+    pub cache_read_tokens: u64,
+    /// The part of the prompt that was written to it.
+    pub cache_write_tokens: u64,
+    /// The part of the output that was reasoning.
+    pub reasoning_tokens: u64,
+    /// From the run's pricing, or else from the provider. `None` if neither gives one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
 }

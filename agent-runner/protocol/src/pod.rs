@@ -6,6 +6,10 @@
 /// A volume that the runner writes and the sandbox mounts read-only.
 pub const SHARED_DIR: &str = "/.agentrun";
 pub const EXECUTOR_PATH: &str = "/.agentrun/agent-runner";
+pub const SKILLS_DIR: &str = "/.agentrun/skills";
+
+/// The sandbox's home directory, within the workspace. It is never among the outputs.
+pub const HOME_DIR: &str = ".home";
 
 /// Mounted in the runner container alone.
 pub const TOKEN_DIR: &str = "/var/run/agentrun";

@@ -3,11 +3,23 @@
 //! | Request | Answer |
 //! |---|---|
 //! | `GET /v1/assignment` | The [`Assignment`](crate::assignment::Assignment), or 204 if there was none for a while |
+//! | `GET /v1/controls?known=R` | Its [`Controls`](crate::assignment::Controls) once their revision is not R, or 204 |
 //! | `GET /v1/journal?from=N` | Records from N on, one to a line |
 //! | `PUT /v1/journal/N` | 204 once record N is durable; [`Code::Fenced`] if it holds other bytes |
 //! | `POST /v1/model` | The provider's own response, streamed |
+//! | `GET /v1/sources/S` | The archive of a [`Transfer`](crate::assignment::Transfer) |
+//! | `PUT /v1/archives/outputs` | 204 once the archive is durable, as this attempt's |
 //!
 //! Every request carries the pod's token as a bearer token.
+//!
+//! Readers use another port, through the API server's service proxy. Their paths start with
+//! `/v1/runs/NAMESPACE/NAME`, and they show the run's `status.readKey` as [`READ_KEY_HEADER`] or as `?key=`.
+//!
+//! | Request | Answer |
+//! |---|---|
+//! | `GET …/journal?from=N&wait=true` | Records from N on. With `wait`, an empty answer comes only after a while, or once the run has ended |
+//! | `GET …/outputs` | The archive of a finished run's outputs |
+//! | `PUT …/uploads/SHA256` | 204 once the archive is durable. The run's spec must name it |
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -15,6 +27,13 @@ use serde::{Deserialize, Serialize};
 pub const ASSIGNMENT_PATH: &str = "/v1/assignment";
 pub const JOURNAL_PATH: &str = "/v1/journal";
 pub const MODEL_PATH: &str = "/v1/model";
+pub const CONTROLS_PATH: &str = "/v1/controls";
+pub const SOURCES_PATH: &str = "/v1/sources";
+pub const ARCHIVES_PATH: &str = "/v1/archives";
+/// The archive of the output directory.
+pub const OUTPUTS: &str = "outputs";
+
+pub const READ_KEY_HEADER: &str = "x-agentrun-key";
 
 /// Marks a response as the gateway's own [`Refusal`], which tells it from a provider's error.
 pub const REFUSAL_HEADER: &str = "x-agentrun-refusal";

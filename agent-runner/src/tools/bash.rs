@@ -28,7 +28,7 @@ impl Tool for Bash {
     }
 
     async fn run(self, context: &Context<'_>) -> Result<Output> {
-        let timeout_seconds = context.assignment.limits.command_timeout_seconds;
+        let timeout_seconds = context.assignment.controls.limits.command_timeout_seconds;
         let workspace = context.assignment.workspace.path.clone();
         let (output, exit) = context.sandbox.run(Command { text: self.command, workspace, timeout_seconds }).await?;
         Ok(describe(&output, &exit, timeout_seconds))

@@ -18,7 +18,7 @@ async fn a_commands_output_reaches_the_model_and_the_answer_reaches_the_journal(
     let summary = &run.records.last().unwrap().summary;
     assert_eq!((summary.steps, summary.input_tokens, summary.output_tokens), (2, 20, 6));
     let messages = &run.model_requests[1]["messages"];
-    assert_eq!(messages[1], json!({"role": "user", "content": run.assignment.prompt}));
+    assert_eq!(messages[1], json!({"role": "user", "content": "What is 6 times 7?"}));
     assert_eq!(messages[3], json!({"role": "tool", "tool_call_id": "same", "content": "42\n"}));
     let last_line: Value = serde_json::from_str(pod.log().lines().last().unwrap()).unwrap();
     assert_eq!(last_line["span"]["run"], "tests/example");
@@ -61,7 +61,7 @@ async fn prose_draws_reminders_and_then_becomes_the_answer() {
 async fn the_step_limit_allows_the_last_replys_calls_and_no_further_reply() {
     for (last, reason) in [(bash("true"), "StepLimit"), (submit("42"), "Submitted")] {
         let gateway = Gateway::start([bash("true"), last]).await;
-        gateway.change(|run| run.assignment.limits.max_steps = 2);
+        gateway.change(|run| run.assignment.controls.limits.max_steps = 2);
         let outcome = pod::run(&gateway).await;
         assert_eq!((&*outcome.reason, outcome.succeeded), (reason, reason == "Submitted"));
         assert_eq!((gateway.run().model_requests.len(), gateway.run().results().len()), (2, 2));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use agentrun_protocol::assignment::{Assignment, Limits, Model, Workspace};
+use agentrun_protocol::assignment::{Agent, Assignment, Controls, Limits, Model, Work, Workspace};
 use agentrun_protocol::journal::{Entry, Event, Outcome, Record, Summary, VERSION};
 use agentrun_protocol::wire::{self, Code, Refusal};
 use axum::extract::{DefaultBodyLimit, Query, State};
@@ -46,13 +46,27 @@ pub struct Gateway {
 impl Gateway {
     pub async fn start(replies: impl IntoIterator<Item = Response>) -> Self {
         let workspace = TempDir::new().unwrap();
+        let path = workspace.path().to_str().unwrap().to_owned();
         let assignment = Assignment {
             run: "tests/example".into(),
             attempt: 1,
-            prompt: "What is 6 times 7?".into(),
-            model: Model { name: "canned".into(), ..Model::default() },
-            workspace: Workspace { path: workspace.path().to_str().unwrap().into() },
-            limits: Limits { max_steps: 100, command_timeout_seconds: 600 },
+            work: Work::Agent(Box::new(Agent {
+                prompt: "What is 6 times 7?".into(),
+                model: Model { name: "canned".into(), ..Model::default() },
+                ..Agent::default()
+            })),
+            workspace: Workspace {
+                input_path: format!("{path}/input"),
+                output_path: format!("{path}/output"),
+                path,
+                ephemeral: false,
+            },
+            inputs: Vec::new(),
+            interruption: None,
+            controls: Controls {
+                limits: Limits { max_steps: 100, command_timeout_seconds: 600, ..Limits::default() },
+                ..Controls::default()
+            },
         };
         let (records, model_requests) = (Vec::new(), Vec::new());
         let run = Run { assignment, records, model_requests, stall: |_| false, stalled_writes: 0, rival: None };

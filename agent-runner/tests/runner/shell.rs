@@ -15,7 +15,7 @@ async fn check_within(timeout_seconds: u64, steps: &[(&str, &str)]) {
     let extra = std::env::var("AGENTRUN_TEST_SHELL").ok();
     for shell in ["/bin/bash", "/bin/sh"].into_iter().chain(extra.as_deref()) {
         let gateway = Gateway::start(steps.iter().map(|(command, _)| bash(command)).chain([submit("")])).await;
-        gateway.change(|run| run.assignment.limits.command_timeout_seconds = timeout_seconds);
+        gateway.change(|run| run.assignment.controls.limits.command_timeout_seconds = timeout_seconds);
         let mut pod = Pod::without_executor(&gateway);
         pod.start_executor(&[("AGENTRUN_SHELL", shell), (ENV_MAX_PROCESSES, "5000"), ("FROM_IMAGE", "it's")]).await;
         pod.ends().await;

@@ -57,10 +57,122 @@ spec:
                     must be an http or https URL with no user or password, such as
                     http://vllm.llm:8000/v1
                   rule: self.matches('^https?://[^/?#@ ]+([/?][^# ]*)?$') && isURL(self)
+              caBundle:
+                description: PEM certificates to trust for this server, in addition to the usual ones.
+                maxLength: 262144
+                pattern: -----BEGIN CERTIFICATE-----
+                type: string
+              headers:
+                description: More headers for every request.
+                items:
+                  properties:
+                    name:
+                      description: The header's name.
+                      maxLength: 128
+                      pattern: ^[-A-Za-z0-9_]+$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: this header is set by the gateway
+                        rule: "!(self.lowerAscii() in ['host', 'content-length', 'transfer-encoding', 'connection', 'accept-encoding'])"
+                    secretRef:
+                      description: Its value, kept secret as the key is.
+                      properties:
+                        key:
+                          description: The key within the Secret.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    value:
+                      description: Its value, which whoever may read a run can see.
+                      maxLength: 4096
+                      pattern: ^[ -~]*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of value and secretRef
+                    rule: has(self.value) != has(self.secretRef)
+                maxItems: 32
+                type: array
+              pricing:
+                description: What tokens cost here, for status.progress.costUSD and limits.maxCostUSD.
+                properties:
+                  cacheReadPerMillion:
+                    description: For input that is read from the cache. The default is the input price.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  cacheWritePerMillion:
+                    description: For input that is written to the cache. The default is the input price.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  inputPerMillion:
+                    description: For input that is not cached.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  outputPerMillion:
+                    description: For output, reasoning included.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - inputPerMillion
+                - outputPerMillion
+                type: object
               protocol:
                 description: The wire format that the server speaks. The default is OpenAIChat.
                 enum:
                 - OpenAIChat
+                - OpenAIResponses
+                - Anthropic
                 type: string
             required:
             - baseUrl

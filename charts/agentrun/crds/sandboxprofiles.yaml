@@ -913,6 +913,42 @@ spec:
                 maximum: 65536.0
                 minimum: 16.0
                 type: integer
+              mounts:
+                description: Existing volumes to mount read-only, for data that is too big to copy.
+                items:
+                  properties:
+                    claimName:
+                      description: >-
+                        The PersistentVolumeClaim. For runs on several nodes to share it, it must allow
+                        ReadOnlyMany.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    path:
+                      description: Where it appears in the sandbox.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be an absolute path such as /workspace, with no trailing slash or part
+                          that starts with a dot, and not /tmp or a system directory
+                        rule: >-
+                          self.matches('^(/[^/:.][^/:]*)+$') &&
+                          !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                    subPath:
+                      description: The folder of the volume to mount, if not all of it.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no .. in it
+                        rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                  required:
+                  - claimName
+                  - path
+                  type: object
+                maxItems: 16
+                type: array
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -1036,6 +1072,40 @@ spec:
               workspace:
                 description: The volume that holds the run's files.
                 properties:
+                  claimName:
+                    description: >-
+                      An existing PersistentVolumeClaim to use, which the run neither makes nor
+                      deletes.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  ephemeral:
+                    description: Use the node's disk and no claim. The run then can't go on after losing its pod.
+                    type: boolean
+                  inputPath:
+                    description: Where inputs are put, within path. The default is its folder named input.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be an absolute path such as /workspace, with no trailing slash or part
+                        that starts with a dot, and not /tmp or a system directory
+                      rule: >-
+                        self.matches('^(/[^/:.][^/:]*)+$') &&
+                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                  outputPath:
+                    description: >-
+                      The directory that is kept as the run's outputs, within path. The default is
+                      its folder named output.
+                    maxLength: 512
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be an absolute path such as /workspace, with no trailing slash or part
+                        that starts with a dot, and not /tmp or a system directory
+                      rule: >-
+                        self.matches('^(/[^/:.][^/:]*)+$') &&
+                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
                   path:
                     description: >-
                       Where the volume is mounted, and where commands start. The default is
@@ -1051,8 +1121,8 @@ spec:
                         !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
                   size:
                     description: >-
-                      The size of the PersistentVolumeClaim that is made for the run. The default is
-                      1Gi.
+                      The size of the claim that is made for the run, or of the ephemeral volume. The
+                      default is 1Gi.
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
@@ -1071,6 +1141,9 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: set at most one of claimName and ephemeral
+                  rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
             type: object
         required:
         - spec

@@ -2,12 +2,12 @@
 {{- define "agentrun.rules" -}}
 controller:
   served:
-    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [list, watch]}
+    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch]}
     - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
     - {apiGroups: [agentrun.dev], resources: [modelendpoints, sandboxprofiles], verbs: [get]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, delete]}
-    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+    - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
     - {apiGroups: [""], resources: [events], verbs: [list, create]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [agentrun-sandbox], verbs: [get, create, patch]}
   own:
@@ -18,7 +18,7 @@ gateway:
   served:
     - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch]}
     - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
-    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+    - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
   cluster:
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 {{- end }}

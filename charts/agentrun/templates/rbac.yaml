@@ -17,7 +17,7 @@ metadata:
 {{- end }}
 {{- end }}
 {{- with .Values.readers }}
-{{- $rule := dict "apiGroups" (list "") "resources" (list "services/proxy") "resourceNames" (list (print $prefix "-gateway:8081")) "verbs" (list "get") }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "services/proxy") "resourceNames" (list (print $prefix "-gateway:8081")) "verbs" (list "get" "update") }}
 {{- include "agentrun.grant" (dict "name" (print $prefix "-readers") "namespace" $.Release.Namespace "rules" (list $rule) "subjects" .) }}
 {{- end }}
 {{- /* Whoever may view or edit a namespace's workloads may do the same to its runs, but never to their status. */}}

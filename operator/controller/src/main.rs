@@ -7,6 +7,7 @@ mod pod;
 mod policy;
 mod resolve;
 mod run;
+mod sources;
 
 use std::sync::Arc;
 

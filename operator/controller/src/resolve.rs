@@ -1,12 +1,14 @@
 //! Fills in a run's settings from what it refers to, and says which of those things is missing.
 
 use std::fmt::Debug;
+use std::path::Path;
 
 use agentrun_crds::{
-    AgentRun, ModelEndpoint, ModelEndpointSpec, ModelSpec, Resolved, SandboxProfile, SandboxSettings, SandboxSpec,
+    AgentRun, Cause, ModelEndpoint, ModelEndpointSpec, Resolved, SandboxProfile, SandboxSettings, SandboxSpec,
 };
 use agentrun_service::secrets;
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::core::DeserializeGuard;
 use kube::{Api, Resource, ResourceExt};
@@ -14,29 +16,54 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::context::{Context, Hindrance};
+use crate::sources;
+
+pub const WAITING_FOR_RUN: &str = "WaitingForRun";
+pub const WAITING_FOR_UPLOAD: &str = "WaitingForUpload";
+pub const DEPENDENCY_FAILED: &str = "DependencyFailed";
+pub const INVALID_SPEC: &str = "InvalidSpec";
+
+/// Whether no change to any other object could help.
+pub fn is_fatal(cause: &Cause) -> bool {
+    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INVALID_SPEC)
+}
 
 pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {
     let namespace = run.namespace().unwrap_or_default();
     let sandbox = run.spec.sandbox.clone().unwrap_or_default();
-    // Both finish before either is reported, so that the reason shown doesn't depend on which was quicker.
-    let (endpoint, sandbox) =
-        tokio::join!(endpoint(context, &namespace, &run.spec.model), self::sandbox(context, &namespace, &sandbox));
-    Ok(Resolved { endpoint: endpoint?, sandbox: sandbox? })
+    // All finish before any is reported, so that the reason shown doesn't depend on which was quicker.
+    let (endpoint, sandbox, outputs) = tokio::join!(
+        endpoint(context, &namespace, run),
+        self::sandbox(context, &namespace, &sandbox),
+        sources::resolve(context, run),
+    );
+    match outputs {
+        Err(Hindrance::Blocked(cause)) if is_fatal(&cause) => Err(Hindrance::Blocked(cause)),
+        outputs => Ok(Resolved { endpoint: endpoint?, sandbox: sandbox?, outputs: outputs? }),
+    }
 }
 
-async fn endpoint(context: &Context, namespace: &str, model: &ModelSpec) -> Result<ModelEndpointSpec, Hindrance> {
-    let endpoint = match &model.endpoint_ref {
+async fn endpoint(context: &Context, namespace: &str, run: &AgentRun) -> Result<Option<ModelEndpointSpec>, Hindrance> {
+    let Some(model) = &run.spec.model else { return Ok(None) };
+    let mut endpoint = match &model.endpoint_ref {
         Some(to) => referred::<ModelEndpoint>(context, namespace, &to.name, "EndpointNotFound").await?.spec,
         None => ModelEndpointSpec {
             protocol: model.protocol,
             base_url: model.base_url.clone().unwrap_or_default(),
             api_key_secret_ref: model.api_key_secret_ref.clone(),
+            ..ModelEndpointSpec::default()
         },
     };
-    if let Some(key) = &endpoint.api_key_secret_ref {
+    endpoint.pricing = model.pricing.clone().or(endpoint.pricing);
+    if endpoint.pricing.is_none() && run.limits().max_cost_usd.is_some() {
+        let message =
+            "limits.maxCostUSD can't be kept without prices. Set pricing in the ModelEndpoint, or remove the limit.";
+        return Err(Hindrance::blocked("PricingNotFound", message));
+    }
+    for key in endpoint.secret_refs() {
         secrets::read(&context.client, namespace, key).await?.map_err(Hindrance::Blocked)?;
     }
-    Ok(endpoint)
+    Ok(Some(endpoint))
 }
 
 async fn sandbox(context: &Context, namespace: &str, spec: &SandboxSpec) -> Result<SandboxSettings, Hindrance> {
@@ -53,7 +80,35 @@ async fn sandbox(context: &Context, namespace: &str, spec: &SandboxSpec) -> Resu
         );
         return Err(Hindrance::blocked("RuntimeClassNotFound", message));
     }
+    if let Some(message) = conflict(&settings) {
+        // A run can't be edited, but its profile can.
+        return Err(Hindrance::blocked(if spec.profile_ref.is_some() { "Invalid" } else { INVALID_SPEC }, message));
+    }
+    for claim in settings.mounts.iter().flatten().map(|mount| &*mount.claim_name).chain(settings.existing_claim()) {
+        referred::<PersistentVolumeClaim>(context, namespace, claim, "ClaimNotFound").await?;
+    }
     Ok(settings)
+}
+
+/// What is wrong between fields that may each come from another layer, and that no schema can therefore check.
+fn conflict(settings: &SandboxSettings) -> Option<String> {
+    let workspace = settings.workspace_path();
+    for (field, path) in [("inputPath", settings.input_path()), ("outputPath", settings.output_path())] {
+        if !Path::new(&path).starts_with(workspace) {
+            return Some(format!(
+                "sandbox.workspace.{field} ({path}) must be within sandbox.workspace.path ({workspace})."
+            ));
+        }
+    }
+    let mounts = settings.mounts.as_deref().unwrap_or_default();
+    mounts.iter().enumerate().find_map(|(index, mount)| {
+        let hides =
+            [settings.input_path(), settings.output_path()].iter().any(|path| Path::new(path).starts_with(&mount.path));
+        let repeats = mounts[..index].iter().any(|earlier| earlier.path == mount.path);
+        (hides || repeats).then(|| {
+            format!("sandbox.mounts has {}, which would hide the inputs, the outputs or another mount.", mount.path)
+        })
+    })
 }
 
 /// The object that a run names, or `reason` if it is missing.
@@ -115,5 +170,22 @@ mod tests {
         ]
         .map(|settings| serde_json::from_value::<SandboxSettings>(settings).unwrap());
         assert_eq!(layer(&[&chart, &profile, &run]).unwrap(), expected);
+    }
+
+    #[test]
+    fn paths_must_fit_together() {
+        let mount = |path| json!({"claimName": "c", "path": path});
+        let cases = [
+            (
+                json!({"workspace": {"path": "/t", "outputPath": "/t", "inputPath": "/t/d"}, "mounts": [mount("/t/big")]}),
+                false,
+            ),
+            (json!({"workspace": {"outputPath": "/workspace2"}}), true),
+            (json!({"mounts": [mount("/workspace/input")]}), true),
+            (json!({"mounts": [mount("/data"), mount("/data")]}), true),
+        ];
+        for (settings, conflicts) in cases {
+            assert_eq!(conflict(&serde_json::from_value(settings.clone()).unwrap()).is_some(), conflicts, "{settings}");
+        }
     }
 }

@@ -1,42 +1,134 @@
-//! Tells a pod what its run wants.
+//! Tells a pod what its run wants, and tells it again when that changes.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use agentrun_crds::AgentRun;
-use agentrun_protocol::assignment::{Assignment, Limits, Model, Workspace};
+use agentrun_crds::{self as crds, AgentRun, OnContextFull};
+use agentrun_protocol::assignment::{
+    Agent, Assignment, Controls, Limits, Model, Pricing, Protocol, Stop, Transfer, Work, Workspace,
+};
 use agentrun_protocol::wire::LONG_POLL_SECONDS;
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::Shared;
 use crate::auth::PodId;
+use crate::model::endpoint;
+use crate::runs::Slot;
+use crate::{Shared, sources};
 
 pub async fn get(State(gateway): Shared, pod: PodId) -> Response {
-    let slot = gateway.runs.slot(&pod);
-    let mut changes = slot.changes();
-    let assigned = async { changes.wait_for(Option::is_some).await.ok()?.as_deref().and_then(assignment) };
-    match tokio::time::timeout(Duration::from_secs(LONG_POLL_SECONDS), assigned).await {
-        Ok(Some(assignment)) => Json(assignment).into_response(),
-        _ => StatusCode::NO_CONTENT.into_response(),
-    }
+    long_poll(&gateway.runs.slot(&pod), assignment).await
+}
+
+#[derive(Deserialize)]
+pub struct Known {
+    known: String,
+}
+
+pub async fn get_controls(State(gateway): Shared, pod: PodId, Query(Known { known }): Query<Known>) -> Response {
+    long_poll(&gateway.runs.slot(&pod), |run| Some(controls(run)).filter(|now| now.revision != known)).await
+}
+
+async fn long_poll<T: Serialize>(slot: &Slot, news: impl Fn(&AgentRun) -> Option<T>) -> Response {
+    let (mut changes, mut found) = (slot.changes(), None);
+    let wait = changes.wait_for(|run| {
+        found = run.as_deref().and_then(&news);
+        found.is_some()
+    });
+    drop(tokio::time::timeout(Duration::from_secs(LONG_POLL_SECONDS), wait).await);
+    found.map_or(StatusCode::NO_CONTENT.into_response(), |found| Json(found).into_response())
 }
 
 fn assignment(run: &AgentRun) -> Option<Assignment> {
-    let (spec, status, limits) = (&run.spec, run.state(), run.limits());
+    let status = run.state();
     let resolved = status.resolved.as_ref()?;
+    let sandbox = &resolved.sandbox;
+    let work = match &run.spec.command {
+        Some(command) => Work::Program(command.clone()),
+        None => Work::Agent(Box::new(agent(run, resolved.endpoint.as_ref()?)?)),
+    };
     Some(Assignment {
         run: format!("{}/{}", run.namespace()?, run.name_any()),
         attempt: status.attempts?.unsigned_abs(),
-        prompt: spec.prompt.clone(),
-        model: Model {
-            name: spec.model.name.clone(),
-            temperature: spec.model.temperature.map(|temperature| temperature.0),
-            max_output_tokens: spec.model.max_output_tokens.map(|tokens| tokens.unsigned_abs().into()),
+        work,
+        workspace: Workspace {
+            path: sandbox.workspace_path().into(),
+            input_path: sandbox.input_path(),
+            output_path: sandbox.output_path(),
+            ephemeral: sandbox.is_ephemeral(),
         },
-        workspace: Workspace { path: resolved.sandbox.workspace_path().into() },
-        limits: Limits { max_steps: limits.max_steps(), command_timeout_seconds: limits.command_timeout_seconds() },
+        inputs: transfers(run, "inputs."),
+        interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
+        controls: controls(run),
     })
+}
+
+fn transfers(run: &AgentRun, field: &str) -> Vec<Transfer> {
+    let of_field = run.sources().filter(|(source, _)| source.starts_with(field));
+    of_field.map(|(source, input)| Transfer { source, directory: sources::directory(input).into() }).collect()
+}
+
+fn agent(run: &AgentRun, endpoint: &crds::ModelEndpointSpec) -> Option<Agent> {
+    let agent = run.spec.agent.clone().unwrap_or_default();
+    Some(Agent {
+        prompt: run.spec.prompt.clone()?,
+        model: model(run.spec.model.as_ref()?, endpoint),
+        system_prompt: agent.system_prompt,
+        instance_prompt: agent.instance_prompt,
+        tools: serde_json::from_value(json!(agent.tools)).ok()?,
+        skills: transfers(run, "agent.skills."),
+        answer_schema: agent.answer_schema.map(Value::Object),
+        stop_when_context_is_full: agent.on_context_full == Some(OnContextFull::Stop),
+    })
+}
+
+fn model(spec: &crds::ModelSpec, endpoint: &crds::ModelEndpointSpec) -> Model {
+    let count = |tokens: i32| u64::from(tokens.unsigned_abs());
+    Model {
+        name: spec.name.clone(),
+        protocol: match endpoint.protocol.unwrap_or_default() {
+            crds::Protocol::OpenAIChat => Protocol::OpenAIChat,
+            crds::Protocol::OpenAIResponses => Protocol::OpenAIResponses,
+            crds::Protocol::Anthropic => Protocol::Anthropic,
+        },
+        vendor: endpoint::vendor(endpoint),
+        temperature: spec.temperature.map(|temperature| temperature.0),
+        max_output_tokens: spec.max_output_tokens.map(count),
+        context_tokens: spec.context_tokens.map(count),
+        vision: spec.vision,
+        extra_body: spec.extra_body.clone().unwrap_or_default(),
+        pricing: endpoint.pricing.as_ref().map(|pricing| Pricing {
+            input: pricing.input_per_million.0,
+            output: pricing.output_per_million.0,
+            cache_read: pricing.cache_read_per_million.unwrap_or(pricing.input_per_million).0,
+            cache_write: pricing.cache_write_per_million.unwrap_or(pricing.input_per_million).0,
+        }),
+    }
+}
+
+fn controls(run: &AgentRun) -> Controls {
+    let limits = run.limits();
+    let stop = run.state().stop.as_ref().map(|stop| stop.cause.clone());
+    let mut controls = Controls {
+        revision: String::new(),
+        limits: Limits {
+            max_steps: limits.max_steps(),
+            command_timeout_seconds: limits.command_timeout_seconds(),
+            max_total_tokens: limits.max_total_tokens.map(i64::unsigned_abs),
+            max_cost_usd: limits.max_cost_usd.map(|cost| cost.0),
+            deadline: run.deadline(),
+        },
+        // A cancellation doesn't wait for the controller, which may be down.
+        stop: stop.or_else(|| run.cancellation()).map(|cause| Stop { reason: cause.reason, message: cause.message }),
+    };
+    // Another build may hash differently, which costs a runner one needless update.
+    let mut hasher = DefaultHasher::new();
+    json!(controls).to_string().hash(&mut hasher);
+    controls.revision = format!("{:x}", hasher.finish());
+    controls
 }

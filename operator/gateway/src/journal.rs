@@ -17,6 +17,8 @@ use crate::{Shared, status};
 pub struct Cursor {
     #[serde(default)]
     pub from: u64,
+    #[serde(default)]
+    pub wait: bool,
 }
 
 pub async fn read(State(gateway): Shared, attempt: Attempt, Query(cursor): Query<Cursor>) -> Result<Vec<u8>> {

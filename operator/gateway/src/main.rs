@@ -1,5 +1,6 @@
 //! The gateway: a sandbox pod's only destination. It authenticates, stores and forwards.
 
+mod archives;
 mod assignment;
 mod auth;
 mod cache;
@@ -7,10 +8,11 @@ mod error;
 mod journal;
 mod model;
 mod reader;
-mod redact;
 mod runs;
+mod sources;
 mod status;
 mod store;
+mod uploads;
 
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ pub struct Gateway {
     tokens: auth::Tokens,
     store: store::Store,
     providers: model::Providers,
+    uploads: uploads::Waiting,
 }
 
 pub type Shared = axum::extract::State<Arc<Gateway>>;
@@ -35,6 +38,9 @@ pub type Shared = axum::extract::State<Arc<Gateway>>;
 fn runner_routes() -> Router<Arc<Gateway>> {
     Router::new()
         .route(wire::ASSIGNMENT_PATH, get(assignment::get))
+        .route(wire::CONTROLS_PATH, get(assignment::get_controls))
+        .route(&format!("{}/{{source}}", wire::SOURCES_PATH), get(sources::get))
+        .route(&format!("{}/{{name}}", wire::ARCHIVES_PATH), put(archives::put))
         .route(wire::JOURNAL_PATH, get(journal::read))
         .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(journal::append))
         .route(wire::MODEL_PATH, post(model::forward))
@@ -54,10 +60,11 @@ async fn main() -> anyhow::Result<()> {
         tokens: auth::Tokens::default(),
         store: store::Store::open(&config.store).await?,
         providers: model::Providers::new()?,
+        uploads: uploads::Waiting::default(),
         config,
         client,
     });
-    let watches = gateway.config.scopes().into_iter().map(|scope| gateway.runs.follow(&gateway.client, scope));
+    let watches = gateway.config.scopes().into_iter().map(|scope| runs::follow(&gateway, scope));
     let probed = gateway.clone();
     tokio::select! {
         _ = futures::future::join_all(watches) => anyhow::bail!("the watches ended"),

@@ -4,24 +4,28 @@
 //! is the key in the run's status.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use agentrun_crds::AgentRun;
-use agentrun_protocol::wire::Code;
+use agentrun_protocol::wire::{Code, LONG_POLL_SECONDS, READ_KEY_HEADER};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
-use axum::routing::get;
+use axum::routing::{get, put};
 use kube::Api;
 use serde::Deserialize;
 
 use crate::error::{Error, Result, refuse};
 use crate::journal::Cursor;
 use crate::store::Folder;
-use crate::{Gateway, Shared};
+use crate::{Gateway, Shared, archives, uploads};
 
 pub fn routes() -> Router<Arc<Gateway>> {
-    Router::new().route("/v1/runs/{namespace}/{name}/journal", get(journal))
+    Router::new()
+        .route("/v1/runs/{namespace}/{name}/journal", get(journal))
+        .route("/v1/runs/{namespace}/{name}/outputs", get(archives::get_outputs))
+        .route("/v1/runs/{namespace}/{name}/uploads/{digest}", put(uploads::put))
 }
 
 /// A run whose read key the caller has shown.
@@ -43,7 +47,9 @@ impl FromRequestParts<Arc<Gateway>> for Readable {
         // One answer for all cases, so that a stranger can't learn which runs exist.
         let denied = || refuse(Code::Forbidden, "there is no such run, or the key is not its status.readKey");
         let Path(Address { namespace, name }) = Path::from_request_parts(parts, gateway).await.map_err(|_| denied())?;
-        let Query(Key { key }) = Query::try_from_uri(&parts.uri).map_err(|_| denied())?;
+        let in_header = parts.headers.get(READ_KEY_HEADER).and_then(|key| key.to_str().ok()).map(str::to_owned);
+        let in_query = || Query::<Key>::try_from_uri(&parts.uri).ok().map(|query| query.0.key);
+        let key = in_header.or_else(in_query).ok_or_else(denied)?;
         let served = gateway.config.scopes().iter().any(|scope| scope.contains(&namespace));
         if !(served && is_name(&namespace) && is_name(&name)) {
             return Err(denied());
@@ -61,5 +67,10 @@ fn is_name(text: &str) -> bool {
 }
 
 async fn journal(State(gateway): Shared, Readable(run): Readable, Query(cursor): Query<Cursor>) -> Result<Vec<u8>> {
-    gateway.store.page(&Folder::of(&run)?, cursor.from).await
+    let folder = Folder::of(&run)?;
+    if !cursor.wait || run.state().result.is_some() {
+        return gateway.store.page(&folder, cursor.from).await;
+    }
+    let next = gateway.store.next_page(&folder, cursor.from);
+    tokio::time::timeout(Duration::from_secs(LONG_POLL_SECONDS), next).await.unwrap_or(Ok(Vec::new()))
 }

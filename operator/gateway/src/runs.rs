@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex, Weak};
 use agentrun_crds::AgentRun;
 use agentrun_service::config::Scope;
 use futures::StreamExt;
+use kube::ResourceExt;
 use kube::core::DeserializeGuard;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 
 use crate::auth::PodId;
 use crate::cache::lock;
 use crate::status::Publisher;
+use crate::{Gateway, uploads};
 
 /// All that the gateway keeps about one pod. It lasts while a run names the pod or a request holds it.
 #[derive(Default)]
@@ -42,10 +43,13 @@ pub struct Runs {
 struct Index {
     by_pod: HashMap<PodId, Weak<Slot>>,
     /// By namespace and name, so that a run that was replaced while the watch was down displaces the old one.
-    by_run: HashMap<(String, String), Arc<Slot>>,
+    by_run: HashMap<Key, Arc<Slot>>,
 }
 
-fn key(run: &impl ResourceExt) -> (String, String) {
+/// A run's namespace and name.
+pub type Key = (String, String);
+
+fn key(run: &impl ResourceExt) -> Key {
     (run.namespace().unwrap_or_default(), run.name_any())
 }
 
@@ -62,7 +66,7 @@ impl Index {
         slot
     }
 
-    fn set(&mut self, key: (String, String), run: Option<AgentRun>) {
+    fn set(&mut self, key: Key, run: Option<AgentRun>) {
         let at_work = run.filter(|run| run.state().result.is_none() && run.metadata.deletion_timestamp.is_none());
         let current = at_work.and_then(|mut run| {
             let slot = self.slot(&PodId { namespace: key.0.clone(), uid: run.state().pod_uid.clone()? });
@@ -94,32 +98,34 @@ impl Runs {
     pub fn slot(&self, pod: &PodId) -> Arc<Slot> {
         lock(&self.index).slot(pod)
     }
+}
 
-    /// Keeps the index current for one scope, for ever.
-    pub async fn follow(&self, client: &Client, scope: Scope) {
-        let api = scope.api::<DeserializeGuard<AgentRun>>(client);
-        let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
-        let (mut unlisted, mut synced) = (HashSet::new(), false);
-        while let Some(event) = events.next().await {
-            let mut index = lock(&self.index);
-            match event {
-                Ok(watcher::Event::Init) => {
-                    unlisted =
-                        index.by_run.keys().filter(|(namespace, _)| scope.contains(namespace)).cloned().collect();
-                }
-                Ok(watcher::Event::InitApply(run) | watcher::Event::Apply(run)) => {
-                    unlisted.remove(&key(&run));
-                    index.set(key(&run), run.0.ok());
-                }
-                Ok(watcher::Event::Delete(run)) => index.set(key(&run), None),
-                Ok(watcher::Event::InitDone) => {
-                    unlisted.drain().for_each(|gone| index.set(gone, None));
-                    if !std::mem::replace(&mut synced, true) {
-                        self.unsynced_scopes.fetch_sub(1, Ordering::Relaxed);
-                    }
-                }
-                Err(error) => tracing::warn!(%error, "the watch of runs failed and will be restarted"),
+/// Keeps the gateway's view of one scope current, for ever.
+pub async fn follow(gateway: &Arc<Gateway>, scope: Scope) {
+    let api = scope.api::<DeserializeGuard<AgentRun>>(&gateway.client);
+    let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
+    let (runs, mut unlisted, mut synced) = (&gateway.runs, HashSet::new(), false);
+    let set = |key: Key, run: Option<AgentRun>| {
+        uploads::notice(gateway, &key, run.as_ref());
+        lock(&runs.index).set(key, run);
+    };
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(watcher::Event::Init) => {
+                unlisted = lock(&runs.index).by_run.keys().filter(|key| scope.contains(&key.0)).cloned().collect();
             }
+            Ok(watcher::Event::InitApply(run) | watcher::Event::Apply(run)) => {
+                unlisted.remove(&key(&run));
+                set(key(&run), run.0.ok());
+            }
+            Ok(watcher::Event::Delete(run)) => set(key(&run), None),
+            Ok(watcher::Event::InitDone) => {
+                unlisted.drain().for_each(|gone| set(gone, None));
+                if !std::mem::replace(&mut synced, true) {
+                    runs.unsynced_scopes.fetch_sub(1, Ordering::Relaxed);
+                }
+            }
+            Err(error) => tracing::warn!(%error, "the watch of runs failed and will be restarted"),
         }
     }
 }

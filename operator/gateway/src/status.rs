@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Cause, MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Progress, RunResult};
+use agentrun_crds::{
+    AgentRun, AgentRunStatus, Cause, Decimal, MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Progress, RunResult, StoredFiles,
+};
 use agentrun_protocol::journal::{Outcome, Summary};
 use agentrun_protocol::text;
 use agentrun_service::status::{self, has_code};
@@ -23,14 +25,14 @@ pub struct Publisher(Mutex<Option<Summary>>);
 
 pub async fn publish(gateway: &Arc<Gateway>, slot: &Arc<Slot>, summary: Summary) -> kube::Result<()> {
     if summary.outcome.is_some() {
-        return update(gateway, slot, |status| apply(status, &summary)).await;
+        return update_for(gateway, slot, |status| apply(status, &summary)).await;
     }
     if lock(&slot.publisher.0).replace(summary).is_none() {
         let (gateway, slot) = (gateway.clone(), slot.clone());
         tokio::spawn(async move {
             tokio::time::sleep(PROGRESS_INTERVAL).await;
             let Some(summary) = lock(&slot.publisher.0).take() else { return };
-            if let Err(error) = update(&gateway, &slot, |status| apply(status, &summary)).await {
+            if let Err(error) = update_for(&gateway, &slot, |status| apply(status, &summary)).await {
                 tracing::warn!(%error, "can't write a run's progress");
             }
         });
@@ -41,22 +43,37 @@ pub async fn publish(gateway: &Arc<Gateway>, slot: &Arc<Slot>, summary: Summary)
 /// Says why the run is held up, or that it no longer is. The runner is retrying, so a failure here can wait.
 pub async fn set_obstacle(gateway: &Gateway, slot: &Slot, obstacle: Option<Cause>) {
     if slot.run().is_some_and(|run| run.state().obstacle != obstacle)
-        && let Err(error) = update(gateway, slot, |status| status.obstacle = obstacle.clone()).await
+        && let Err(error) = update_for(gateway, slot, |status| status.obstacle = obstacle.clone()).await
     {
         tracing::warn!(%error, "can't write why a run is held up");
     }
 }
 
-/// Changes the status, provided that the slot's pod is still the run's and the run has no result yet.
-async fn update(gateway: &Gateway, slot: &Slot, change: impl Fn(&mut AgentRunStatus)) -> kube::Result<()> {
-    let Some(mut run) = slot.run() else { return Ok(()) };
+/// Changes the status, provided that the slot's pod is still the run's.
+async fn update_for(gateway: &Gateway, slot: &Slot, change: impl Fn(&mut AgentRunStatus)) -> kube::Result<()> {
+    let Some(run) = slot.run() else { return Ok(()) };
     let pod = run.state().pod_uid.clone();
+    update(gateway, run, |status| {
+        if status.pod_uid == pod {
+            change(status)
+        }
+    })
+    .await
+}
+
+/// Changes the status of a run that has no result yet, reading the run again if it was out of date.
+pub async fn update(
+    gateway: &Gateway,
+    mut run: Arc<AgentRun>,
+    change: impl Fn(&mut AgentRunStatus),
+) -> kube::Result<()> {
+    let uid = run.uid();
     let api = Api::<AgentRun>::namespaced(gateway.client.clone(), &run.namespace().unwrap_or_default());
     let mut conflicts = 0;
     loop {
         let mut next = run.state().clone();
         change(&mut next);
-        if run.state().pod_uid != pod || run.state().result.is_some() || next == *run.state() {
+        if run.uid() != uid || run.state().result.is_some() || next == *run.state() {
             return Ok(());
         }
         match status::write(&gateway.client, FIELD_MANAGER, &*run, run.state(), &next).await {
@@ -67,13 +84,19 @@ async fn update(gateway: &Gateway, slot: &Slot, change: impl Fn(&mut AgentRunSta
     }
 }
 
+fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
 fn apply(status: &mut AgentRunStatus, summary: &Summary) {
-    let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
     let progress = Progress {
         steps: summary.steps.try_into().unwrap_or(i32::MAX),
         input_tokens: signed(summary.input_tokens),
         output_tokens: signed(summary.output_tokens),
-        total_tokens: signed(summary.input_tokens.saturating_add(summary.output_tokens)),
+        total_tokens: signed(summary.total_tokens()),
+        cached_input_tokens: signed(summary.cache_read_tokens),
+        // Rounded, so that a sum of floats doesn't show as 0.30000000000000004.
+        cost_usd: summary.cost_usd.map(|cost| Decimal((cost.max(0.0) * 1e8).round() / 1e8)),
     };
     // Another replica may have written a later summary.
     if status.progress.as_ref().is_none_or(|old| old.steps <= progress.steps) {
@@ -92,6 +115,12 @@ fn result(outcome: &Outcome) -> RunResult {
         message: text::one_line(&outcome.message, MAX_MESSAGE_BYTES),
         answer: answer.map(|answer| text::prefix(answer, MAX_ANSWER_BYTES).into()),
         answer_truncated: answer.filter(|answer| answer.len() > MAX_ANSWER_BYTES).map(|_| true),
+        exit_code: outcome.exit_code,
+        outputs: outcome.outputs.as_ref().map(|stored| StoredFiles {
+            files: signed(stored.stats.files),
+            bytes: signed(stored.stats.bytes),
+            attempt: stored.attempt.try_into().unwrap_or(i32::MAX),
+        }),
     }
 }
 

@@ -1,33 +1,65 @@
-//! Where runs' data is kept: `runs/NAMESPACE/NAME/DATA-ID/journal/NUMBER`.
+//! Where runs' data is kept. The layout is a stored format:
+//!
+//! ```text
+//! runs/NAMESPACE/NAME/DATA-ID/journal/NUMBER
+//! runs/NAMESPACE/NAME/DATA-ID/outputs-ATTEMPT.tar
+//! uploads/NAMESPACE/SHA256.tar
+//! ```
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use agentrun_crds::AgentRun;
+use agentrun_protocol::archive::Limits;
 use agentrun_protocol::wire::Code;
 use agentrun_service::config;
 use anyhow::Context;
+use aws_lc_rs::digest;
+use axum::body::Body;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use kube::ResourceExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
+use tokio::sync::broadcast;
+use tokio_util::io::ReaderStream;
 
 use crate::error::{Result, refuse};
 
 /// A page of the journal ends with the record that takes it past this size.
 const PAGE_BYTES: usize = 1 << 20;
 const READ_AHEAD: usize = 8;
+/// An upload holds at most this many parts of 5 MiB in memory, besides the one that it is filling.
+const PARTS_IN_FLIGHT: usize = 2;
+const READ_BYTES: usize = 256 << 10;
+/// Another replica's appends are not announced here.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Store(Arc<dyn ObjectStore>);
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    appends: broadcast::Sender<Path>,
+}
+
+pub fn upload(namespace: &str, digest: &str) -> Path {
+    Path::from_iter(["uploads", namespace, &format!("{digest}.tar")])
+}
 
 /// The folder of one run.
 pub struct Folder(Path);
 
 impl Folder {
+    pub fn new(namespace: &str, name: &str, data_id: &str) -> Self {
+        Self(Path::from_iter(["runs", namespace, name, data_id]))
+    }
+
     pub fn of(run: &AgentRun) -> Result<Self> {
-        let id = run.state().data_id.clone().ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))?;
-        Ok(Self(Path::from_iter(["runs".into(), run.namespace().unwrap_or_default(), run.name_any(), id])))
+        let id = run.state().data_id.as_ref().ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))?;
+        Ok(Self::new(&run.namespace().unwrap_or_default(), &run.name_any(), id))
+    }
+
+    pub fn archive(&self, name: &str, attempt: u32) -> Path {
+        self.0.clone().join(format!("{name}-{attempt}.tar"))
     }
 
     fn record(&self, seq: u64) -> Path {
@@ -38,7 +70,7 @@ impl Folder {
 impl Store {
     pub async fn open(config: &config::Store) -> anyhow::Result<Self> {
         let local = LocalFileSystem::new_with_prefix(&config.path).context("can't open the store's volume")?;
-        let store = Self(Arc::new(local.with_fsync(true)));
+        let store = Self { objects: Arc::new(local.with_fsync(true)), appends: broadcast::Sender::new(256) };
         store.check_conditional_writes().await?;
         Ok(store)
     }
@@ -47,7 +79,7 @@ impl Store {
     async fn check_conditional_writes(&self) -> anyhow::Result<()> {
         let path = Path::from("probe");
         for _ in 0..2 {
-            match self.0.put_opts(&path, "probe".into(), PutMode::Create.into()).await {
+            match self.objects.put_opts(&path, "probe".into(), PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => return Ok(()),
                 outcome => outcome.context("can't write to the store")?,
             };
@@ -57,17 +89,22 @@ impl Store {
 
     /// Creates a record. The same bytes again are a retry; other bytes are from a pod that has been fenced.
     pub async fn append(&self, folder: &Folder, seq: u64, record: Bytes) -> Result<()> {
-        match self.0.put_opts(&folder.record(seq), record.clone().into(), PutMode::Create.into()).await {
+        match self.objects.put_opts(&folder.record(seq), record.clone().into(), PutMode::Create.into()).await {
             Err(object_store::Error::AlreadyExists { .. }) if self.record(folder, seq).await? == Some(record) => Ok(()),
             Err(object_store::Error::AlreadyExists { .. }) => {
                 Err(refuse(Code::Fenced, format!("another attempt has written record {seq}")))
             }
-            outcome => Ok(outcome.map(drop)?),
+            outcome => {
+                outcome?;
+                // It fails when nobody is following.
+                let _ = self.appends.send(folder.0.clone());
+                Ok(())
+            }
         }
     }
 
     async fn record(&self, folder: &Folder, seq: u64) -> Result<Option<Bytes>> {
-        match self.0.get(&folder.record(seq)).await {
+        match self.objects.get(&folder.record(seq)).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.bytes().await?)),
         }
@@ -88,6 +125,76 @@ impl Store {
         }
         Ok(page)
     }
+
+    /// The same, but waits for there to be a record.
+    pub async fn next_page(&self, folder: &Folder, from: u64) -> Result<Vec<u8>> {
+        let mut appends = self.appends.subscribe();
+        loop {
+            let page = self.page(folder, from).await?;
+            if !page.is_empty() {
+                return Ok(page);
+            }
+            let appended = async { while appends.recv().await.is_ok_and(|to| to != folder.0) {} };
+            let _ = tokio::time::timeout(RECHECK_INTERVAL, appended).await;
+        }
+    }
+
+    pub async fn exists(&self, path: &Path) -> Result<bool> {
+        match self.objects.head(path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
+    pub async fn read(&self, path: &Path) -> Result<Body> {
+        let found = match self.objects.get(path).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                return Err(refuse(Code::NotFound, "the store no longer has it"));
+            }
+            found => found?,
+        };
+        Ok(match found.payload {
+            // The crate's own stream goes to the thread pool for every 8 KiB.
+            GetResultPayload::File(file, _) => {
+                Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), READ_BYTES))
+            }
+            GetResultPayload::Stream(stream) => Body::from_stream(stream),
+        })
+    }
+
+    /// Streams an archive in. It appears only once it is whole and, if a SHA-256 is given, has it.
+    pub async fn write(&self, path: &Path, body: Body, sha256: Option<&str>) -> Result<()> {
+        let mut upload = WriteMultipart::new(self.objects.put_multipart(path).await?);
+        match fill(&mut upload, body, sha256).await {
+            Ok(()) => Ok(upload.finish().await.map(drop)?),
+            Err(error) => upload.abort().await.map_err(Into::into).and(Err(error)),
+        }
+    }
+}
+
+async fn fill(upload: &mut WriteMultipart, body: Body, sha256: Option<&str>) -> Result<()> {
+    let (mut chunks, mut hash, mut size) = (body.into_data_stream(), digest::Context::new(&digest::SHA256), 0);
+    while let Some(chunk) = chunks.try_next().await.map_err(|_| refuse(Code::Unavailable, "the archive broke off"))? {
+        size += chunk.len() as u64;
+        if size > Limits::FILES.stream_bytes() {
+            return Err(refuse(
+                Code::TooLarge,
+                format!("an archive may hold at most {} GiB", Limits::FILES.bytes >> 30),
+            ));
+        }
+        if sha256.is_some() {
+            hash.update(&chunk);
+        }
+        upload.wait_for_capacity(PARTS_IN_FLIGHT).await?;
+        upload.write(&chunk);
+    }
+    let found = hex::encode(hash.finish());
+    match sha256 {
+        Some(wanted) if wanted != found => {
+            Err(refuse(Code::Invalid, format!("the archive's SHA-256 is {found}, not {wanted}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -106,5 +213,17 @@ mod tests {
         assert_eq!(store.page(&folder, 1).await.unwrap(), b"one\ntwo\n");
         assert_eq!(store.page(&folder, 3).await.unwrap(), b"");
         assert_eq!(store.page(&other, 0).await.unwrap(), b"");
+    }
+
+    #[tokio::test]
+    async fn only_the_named_bytes_become_an_upload() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(&config::Store { path: directory.path().into() }).await.unwrap();
+        let digest = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        let path = upload("ns", digest);
+        assert_eq!(store.write(&path, "abd".into(), Some(digest)).await.unwrap_err().0.code, Code::Invalid);
+        assert!(!store.exists(&path).await.unwrap());
+        store.write(&path, "abc".into(), Some(digest)).await.unwrap();
+        assert_eq!(axum::body::to_bytes(store.read(&path).await.unwrap(), 9).await.unwrap(), "abc");
     }
 }

@@ -1,6 +1,7 @@
 //! What the controller and the gateway share: the chart's settings, process set-up and status writes.
 
 pub mod config;
+pub mod config_maps;
 pub mod process;
 pub mod secrets;
 pub mod status;

@@ -77,7 +77,11 @@ impl Decoder for Stream {
             let input_tokens = counts.prompt_tokens.unwrap_or(0);
             // Gemini counts thinking only in the total.
             let rest = counts.total_tokens.unwrap_or(0).saturating_sub(input_tokens);
-            self.reply.usage = Usage { input_tokens, output_tokens: counts.completion_tokens.unwrap_or(0).max(rest) };
+            self.reply.usage = Usage {
+                input_tokens,
+                output_tokens: counts.completion_tokens.unwrap_or(0).max(rest),
+                ..Usage::default()
+            };
         }
         if let Some(choice) = chunk.choices.into_iter().flatten().next() {
             if let Some(delta) = choice.delta.or(choice.message) {

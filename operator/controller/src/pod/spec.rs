@@ -26,7 +26,8 @@ pub struct Blueprint<'a> {
     pub settings: &'a SandboxSettings,
     pub runner: &'a Runner,
     pub gateway: SocketAddr,
-    pub claim_name: &'a str,
+    /// The claim that holds the workspace, unless that is ephemeral.
+    pub claim_name: Option<&'a str>,
 }
 
 impl Blueprint<'_> {
@@ -107,9 +108,18 @@ impl Blueprint<'_> {
         let wait =
             format!("until [ -x {EXECUTOR_PATH} ]; do sleep 0.01 2>/dev/null; done; exec {EXECUTOR_PATH} executor");
         // Home is on the workspace: the root is read-only, and what pip installs there survives a new attempt.
-        let mut env = BTreeMap::from([("HOME", format!("{workspace}/.home"))]);
+        let mut env = BTreeMap::from([("HOME", format!("{workspace}/{}", contract::HOME_DIR))]);
         env.extend(settings.env.iter().flatten().map(|var| (var.name.as_str(), var.value.clone())));
         env.extend(settings.max_processes.map(|most| (contract::ENV_MAX_PROCESSES, most.to_string())));
+        let mut mounts = vec![
+            mount("shared", contract::SHARED_DIR, true),
+            mount("tmp", "/tmp", false),
+            mount("workspace", workspace, false),
+        ];
+        mounts.extend(settings.mounts.iter().flatten().map(|data| VolumeMount {
+            sub_path: data.sub_path.clone(),
+            ..mount(&self.volume_of(&data.claim_name), &data.path, true)
+        }));
         Container {
             name: SANDBOX.into(),
             image: settings.image.clone(),
@@ -118,11 +128,7 @@ impl Blueprint<'_> {
             env: Some(env.iter().map(|(name, value)| variable(name, value)).collect()),
             resources: settings.resources.as_ref().map(requirements),
             security_context: Some(locked_down(SANDBOX_UID)),
-            volume_mounts: Some(vec![
-                mount("shared", contract::SHARED_DIR, true),
-                mount("tmp", "/tmp", false),
-                mount("workspace", workspace, false),
-            ]),
+            volume_mounts: Some(mounts),
             ..Container::default()
         }
     }
@@ -142,16 +148,35 @@ impl Blueprint<'_> {
             medium: Some("Memory".into()),
             size_limit: self.settings.tmp_size.as_ref().map(Into::into),
         };
-        let claim = PersistentVolumeClaimVolumeSource { claim_name: self.claim_name.into(), read_only: None };
-        vec![
+        let claimed = |name: &str, claim: &str, read_only| Volume {
+            persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource { claim_name: claim.into(), read_only }),
+            ..volume(name)
+        };
+        let size_limit = self.settings.workspace.as_ref().and_then(|workspace| workspace.size.as_ref()).map(Into::into);
+        let ephemeral =
+            Volume { empty_dir: Some(EmptyDirVolumeSource { medium: None, size_limit }), ..volume("workspace") };
+        let mut volumes = vec![
             Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume("shared") },
             Volume { empty_dir: Some(tmp), ..volume("tmp") },
             Volume {
                 projected: Some(ProjectedVolumeSource { sources: Some(vec![token]), default_mode: Some(0o440) }),
                 ..volume("token")
             },
-            Volume { persistent_volume_claim: Some(claim), ..volume("workspace") },
-        ]
+            self.claim_name.map_or(ephemeral, |claim| claimed("workspace", claim, None)),
+        ];
+        for data in self.settings.mounts.iter().flatten() {
+            let name = self.volume_of(&data.claim_name);
+            if volumes.iter().all(|volume| volume.name != name) {
+                volumes.push(claimed(&name, &data.claim_name, Some(true)));
+            }
+        }
+        volumes
+    }
+
+    /// Each claim is one volume, however often it is mounted: the kubelet hangs on a pod that lists one twice.
+    fn volume_of(&self, claim: &str) -> String {
+        let first = self.settings.mounts.iter().flatten().position(|mount| mount.claim_name == claim);
+        if self.claim_name == Some(claim) { "workspace".into() } else { format!("data-{}", first.unwrap_or(0)) }
     }
 }
 
@@ -212,6 +237,7 @@ mod tests {
             "env": [{"name": "LITERAL", "value": "$(HOME)"}],
             "podLabels": {"team": "a", "agentrun.dev/sandbox": "false"},
             "imagePullSecrets": [{"name": "private"}],
+            "mounts": [{"claimName": "big", "path": "/a"}, {"claimName": "big", "path": "/b", "subPath": "b"}],
         }))
         .unwrap();
         let runner = serde_json::from_value(json!({
@@ -220,7 +246,7 @@ mod tests {
         }))
         .unwrap();
         let gateway = "10.96.0.9:8080".parse().unwrap();
-        let blueprint = Blueprint { settings: &settings, runner: &runner, gateway, claim_name: "claim" };
+        let blueprint = Blueprint { settings: &settings, runner: &runner, gateway, claim_name: Some("claim") };
         let all = json!({"labels": blueprint.labels(), "pod": blueprint.pod(), "claim": blueprint.claim()});
         insta::assert_snapshot!(serde_saphyr::to_string(&all).unwrap());
     }

@@ -5,6 +5,9 @@ use agentrun_protocol::text;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use crate::resolve::{WAITING_FOR_RUN, WAITING_FOR_UPLOAD};
+
+pub const STOPPING: &str = "Stopping";
 pub const STARTING: &str = "Starting";
 pub const WORKING: &str = "Working";
 
@@ -16,7 +19,8 @@ pub fn show(status: &mut AgentRunStatus, phase: Phase, cause: Cause) {
 
 /// Whether the status tells of something gone wrong, and not of the usual course of a run.
 pub fn is_trouble(status: &AgentRunStatus) -> bool {
-    status.phase != Some(Phase::Succeeded) && !matches!(status.reason.as_deref(), None | Some(STARTING | WORKING))
+    let usual = [STARTING, WORKING, STOPPING, WAITING_FOR_RUN, WAITING_FOR_UPLOAD];
+    status.phase != Some(Phase::Succeeded) && status.reason.as_deref().is_some_and(|reason| !usual.contains(&reason))
 }
 
 /// The API keeps whole seconds, and a status must compare equal to itself after a round trip.

@@ -21,7 +21,7 @@ pub async fn launch(context: &Context, run: &AgentRun) -> Result<Pod, Hindrance>
         settings: &settings,
         runner: &context.config.runner,
         gateway: gateway_address(context).await?,
-        claim_name: status.claim_name.as_deref().unwrap_or_default(),
+        claim_name: status.claim_name.as_deref(),
     };
     let (policy, claim) = tokio::join!(policy::ensure(context, &namespace), ensure_claim(context, run, &blueprint));
     policy.map_err(|error| refusal("NetworkPolicy", error))?;
@@ -60,7 +60,10 @@ async fn gateway_address(context: &Context) -> Result<SocketAddr, Hindrance> {
 async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'_>) -> Result<(), Hindrance> {
     const KIND: &str = "PersistentVolumeClaim";
     let claims = context.api::<PersistentVolumeClaim>(&run.namespace().unwrap_or_default());
-    let (name, wanted) = (blueprint.claim_name, blueprint.claim());
+    let Some(name) = blueprint.claim_name.filter(|_| blueprint.settings.existing_claim().is_none()) else {
+        return Ok(());
+    };
+    let wanted = blueprint.claim();
     let Some(found) = claims.get_opt(name).await? else {
         let claim = PersistentVolumeClaim { metadata: owned(run, name), spec: Some(wanted), status: None };
         return match claims.create(&post_params(), &claim).await {

@@ -12,13 +12,14 @@ use agentrun_crds::{AgentRun, AgentRunStatus, Cause, labels};
 use agentrun_service::config::{READER_PORT, Scope};
 use agentrun_service::status::{self, has_code};
 use futures::StreamExt;
+use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
 use kube::runtime::controller::{self, Action};
-use kube::runtime::reflector::{self, Store};
+use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{Controller, WatchStreamExt, watcher};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -26,7 +27,8 @@ use tracing::Instrument;
 
 use self::decide::{Step, decide};
 use crate::context::{Context, FIELD_MANAGER, Hindrance};
-use crate::events;
+use crate::resolve::WAITING_FOR_RUN;
+use crate::{events, sources};
 
 const CONCURRENT_PASSES: u16 = 16;
 /// The client has no read time-out, and a pass that hung would hold its run for ever.
@@ -43,9 +45,13 @@ enum Error {
     Random(#[from] aws_lc_rs::error::Unspecified),
 }
 
+type Guarded = DeserializeGuard<AgentRun>;
+
 struct Reconciler {
     context: Arc<Context>,
     pods: Store<Pod>,
+    runs: Store<Guarded>,
+    wake: mpsc::UnboundedSender<ObjectRef<Guarded>>,
 }
 
 /// Reconciles the runs of one scope, for ever.
@@ -56,10 +62,14 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
         .modify(|pod| pod.managed_fields_mut().clear())
         .reflect(writer)
         .touched_objects();
-    Controller::new(scope.api::<DeserializeGuard<AgentRun>>(&context.client), watcher::Config::default())
+    let (wake, woken) = mpsc::unbounded();
+    let controller = Controller::new(scope.api::<Guarded>(&context.client), watcher::Config::default())
         .owns_stream(pod_events)
-        .with_config(controller::Config::default().concurrency(CONCURRENT_PASSES))
-        .run(reconcile, |_, _, _| Action::requeue(RETRY_AFTER_ERROR), Arc::new(Reconciler { context, pods }))
+        .reconcile_on(woken)
+        .with_config(controller::Config::default().concurrency(CONCURRENT_PASSES));
+    let reconciler = Arc::new(Reconciler { context, pods, runs: controller.store(), wake });
+    controller
+        .run(reconcile, |_, _, _| Action::requeue(RETRY_AFTER_ERROR), reconciler)
         .for_each(|outcome| async {
             if let Err(controller::Error::QueueError(error)) = outcome {
                 tracing::warn!(%error, "a watch failed and will be restarted");
@@ -68,7 +78,7 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
         .await;
 }
 
-async fn reconcile(run: Arc<DeserializeGuard<AgentRun>>, reconciler: Arc<Reconciler>) -> Result<Action, Error> {
+async fn reconcile(run: Arc<Guarded>, reconciler: Arc<Reconciler>) -> Result<Action, Error> {
     let span = tracing::info_span!("run", namespace = run.namespace(), run = run.name_any());
     let pass = async {
         match &run.0 {
@@ -120,7 +130,23 @@ impl Reconciler {
             tracing::info!(phase = ?next.phase, reason = cause.reason, "{}", cause.message);
             events::emit(&self.context, run.object_ref(&()), warning, cause);
         }
+        if written.state().is_finished() {
+            self.wake_dependents(&written);
+        }
         Ok(written)
+    }
+
+    /// They would notice by themselves, but only at their next check.
+    fn wake_dependents(&self, finished: &AgentRun) {
+        let waits = |run: &AgentRun| {
+            run.state().reason.as_deref() == Some(WAITING_FOR_RUN)
+                && run.metadata.namespace == finished.metadata.namespace
+                && sources::dependencies(run).contains(finished.name_any().as_str())
+        };
+        for dependent in self.runs.state_filter(|run| run.0.as_ref().is_ok_and(waits)) {
+            // It fails only while the controller is shutting down.
+            let _ = self.wake.unbounded_send(ObjectRef::from_obj(&*dependent));
+        }
     }
 
     async fn delete(&self, pod: &mut Pod) -> Result<(), Error> {
@@ -139,8 +165,7 @@ impl Reconciler {
         let message = format!("This release can't read the object: {invalid}. Correct it, or upgrade agentrun.");
         tracing::warn!("{message}");
         let patch = Patch::Merge(json!({"status": {"reason": "Invalid", "message": message}}));
-        let api =
-            self.context.api::<DeserializeGuard<AgentRun>>(invalid.metadata.namespace.as_deref().unwrap_or_default());
+        let api = self.context.api::<Guarded>(invalid.metadata.namespace.as_deref().unwrap_or_default());
         api.patch_status(invalid.metadata.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await?;
         Ok(Action::await_change())
     }

@@ -44,7 +44,7 @@ fn text_reasoning_and_usage_are_gathered() {
         finish("length"),
         json!({"choices": [{"delta": {}}], "usage": {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 9}}),
     ]);
-    let usage = Usage { input_tokens: 5, output_tokens: 4 };
+    let usage = Usage { input_tokens: 5, output_tokens: 4, ..Usage::default() };
     let expected = Reply { text: "42".into(), reasoning: "hmm".into(), truncated: true, usage, ..Reply::default() };
     assert_eq!(reply.unwrap(), expected);
 }

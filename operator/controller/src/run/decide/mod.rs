@@ -3,6 +3,7 @@
 //! A change of status is always written, under a `resourceVersion` precondition, before anything that follows
 //! from it is done. So an attempt is recorded before its pod exists, and a verdict before its pod is deleted.
 
+mod stop;
 #[cfg(test)]
 mod tests;
 
@@ -15,8 +16,8 @@ use kube::ResourceExt;
 
 use super::conditions::{self, STARTING, WORKING, show, stamp};
 use super::observe::Observed;
-use crate::names;
 use crate::pod::state::{self, State};
+use crate::{names, resolve};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -68,7 +69,21 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         status.obstacle = None;
         return Step::Rest;
     }
+    stop::note(seen, status);
+    if stop::gives_up(seen, status) {
+        return Step::Rest;
+    }
+    let step = pursue(seen, status);
+    stop::bound(seen, status, step)
+}
+
+/// Works towards a running pod.
+fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     match &seen.resolution {
+        Some(Err(cause)) if resolve::is_fatal(cause) => {
+            fail(status, cause.clone());
+            return Step::Rest;
+        }
         Some(Ok(resolved)) if status.start_time.is_none() && status.resolved.as_ref() != Some(resolved) => {
             status.resolved = Some(resolved.clone());
             give_up_pod(status);
@@ -107,7 +122,10 @@ fn begin_attempt(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     let (run, id) = (seen.run.name_any(), status.data_id.clone().unwrap_or_default());
     status.attempts = Some(attempt);
     status.pod_name = Some(names::pod(&run, &id, attempt));
-    status.claim_name = Some(names::claim(&run, &id));
+    let sandbox = status.resolved.as_ref().map(|resolved| &resolved.sandbox);
+    status.claim_name = sandbox
+        .filter(|sandbox| !sandbox.is_ephemeral())
+        .map(|sandbox| sandbox.existing_claim().map_or_else(|| names::claim(&run, &id), str::to_owned));
     show_starting(status);
     Step::Launch
 }
@@ -125,18 +143,21 @@ fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {
             show(status, Phase::Running, cause);
         }
         State::Disrupted(cause) => interrupt(status, cause),
+        // The pod that was only to save the outputs gets one try.
+        State::Crashed(cause) | State::Hopeless(cause) if status.stop.is_some() => {
+            stop::abandon(status, &cause.message)
+        }
         State::Crashed(cause) => {
             let (crashes, most) = (status.crashes.unwrap_or(0) + 1, seen.run.limits().max_attempts());
             status.crashes = Some(crashes);
-            if crashes < most {
-                interrupt(status, cause);
-            } else {
+            if crashes >= most {
                 let message = format!(
                     "The sandbox crashed as often as limits.maxAttempts ({most}) allows; last, {}.",
                     cause.message
                 );
-                fail(status, Cause::new("Crashed", message));
+                stop::begin(seen, status, Cause::new("Crashed", message));
             }
+            interrupt(status, cause);
         }
         State::Hopeless(cause) => fail(status, cause),
     }

@@ -115,15 +115,43 @@ fn a_deleted_pod_is_followed_by_a_new_attempt_that_costs_nothing() {
 }
 
 #[test]
-fn crashes_are_bounded() {
+fn crashes_are_bounded_and_one_more_pod_tries_to_save_the_outputs() {
     let mut seen = started();
-    for attempt in 1..=2 {
+    for attempt in 1..=3 {
+        assert_eq!(seen.run.state().stop.is_some(), attempt == 3);
         seen.pods = vec![crashed(attempt)];
         assert_eq!(settle(&mut seen), Step::DeletePod(0));
         seen.pods.clear();
-        assert_eq!(settle(&mut seen), if attempt == 1 { Step::Launch } else { Step::Rest });
+        assert_eq!(settle(&mut seen), if attempt < 3 { Step::Launch } else { Step::Rest });
     }
     assert_eq!(shown(&seen), (Phase::Failed, "Crashed"));
+}
+
+#[test]
+fn cancelling_a_run_that_never_had_a_pod_ends_it_at_once() {
+    let mut seen = new_run();
+    seen.run.spec.cancel = Some(true);
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Failed, "Cancelled")));
+    assert_eq!(seen.run.state().attempts, None);
+}
+
+#[test]
+fn a_runner_has_a_while_to_save_its_outputs_after_the_deadline() {
+    let mut seen = started();
+    seen.run.spec.limits.as_mut().unwrap().deadline_seconds = Some(60);
+    for expected in [WORKING, "Stopping"] {
+        let Step::Recheck(delay) = settle(&mut seen) else { panic!("nothing would wake the run") };
+        assert_eq!(shown(&seen), (Phase::Running, expected));
+        seen.now += delay;
+    }
+    assert_eq!(settle(&mut seen), Step::DeletePod(0));
+    assert_eq!(seen.run.state().result.as_ref().unwrap().reason, "DeadlineExceeded");
+}
+
+#[test]
+fn a_failed_dependency_fails_the_run_without_a_pod() {
+    let mut seen = Observed { resolution: Some(Err(Cause::new("DependencyFailed", ""))), ..new_run() };
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Failed, "DependencyFailed")));
 }
 
 #[test]

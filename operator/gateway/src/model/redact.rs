@@ -38,8 +38,9 @@ impl Redactor {
         output.into()
     }
 
-    pub fn finish(self) -> Bytes {
-        self.held.into()
+    /// Takes the last chunk, and holds nothing back.
+    pub fn finish(mut self, chunk: Bytes) -> Bytes {
+        [self.push(chunk), self.held.into()].concat().into()
     }
 }
 
@@ -57,7 +58,7 @@ mod tests {
         fn chunking_makes_no_difference(secret in "[xy]{1,4}", chunks in prop::collection::vec("[xyz]{0,6}", 0..8)) {
             let mut redactor = Redactor::new(&secret);
             let mut output: Vec<u8> = chunks.iter().flat_map(|chunk| redactor.push(chunk.clone().into())).collect();
-            output.extend(redactor.finish());
+            output.extend(redactor.finish(Bytes::new()));
             prop_assert_eq!(String::from_utf8(output).unwrap(), chunks.concat().replace(&secret, "[redacted]"));
         }
     }

@@ -1,0 +1,119 @@
+//! Every folder that moves is a tar stream made and read here, in constant memory.
+//!
+//! An archive holds files, folders and symbolic links. The same tree always gives the same bytes, so that an
+//! upload can be named by its hash. Nothing about an archive that is read is trusted.
+
+mod pack;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+pub use pack::{pack, pack_files};
+use serde::{Deserialize, Serialize};
+pub use unpack::{Links, unpack};
+
+use crate::text;
+
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_DEPTH: usize = 128;
+const MAX_SKIPPED_NAMES: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// The sum of the files' sizes.
+    pub bytes: u64,
+    /// Files, folders and links.
+    pub entries: u64,
+}
+
+impl Limits {
+    /// For an upload, an input or a run's outputs.
+    pub const FILES: Self = Self { bytes: 20 << 30, entries: 200_000 };
+    /// For each source of skills, which the runner keeps on the node's disk.
+    pub const SKILLS: Self = Self { bytes: 64 << 20, entries: 10_000 };
+
+    /// The longest stream that an archive within these limits can be.
+    pub const fn stream_bytes(self) -> u64 {
+        self.bytes + (self.entries + 1) * 2048
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stats {
+    /// Regular files.
+    pub files: u64,
+    pub bytes: u64,
+    /// How many entries were left out: devices, sockets, unreadable files and refused links.
+    pub skipped: u64,
+    /// The first few of those, each with its reason, as printable lines.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the files add up to more than the limit of {} MiB", .0 >> 20)]
+    TooLarge(u64),
+    #[error("there are more than {0} files and folders, which is the limit")]
+    TooMany(u64),
+    #[error("{0} is not a relative path of at most {MAX_PATH_BYTES} bytes and {MAX_DEPTH} levels")]
+    BadPath(String),
+    #[error("{path}: {source}")]
+    File { path: String, source: io::Error },
+    #[error("the archive can't be transferred: {0}")]
+    Stream(io::Error),
+}
+
+impl Error {
+    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File { path: shown(path), source }
+    }
+}
+
+fn shown(path: &Path) -> String {
+    text::one_line(&path.to_string_lossy(), 200)
+}
+
+/// The path without its `.` parts, or an error if it could lead outside.
+fn relative(path: &Path) -> Result<PathBuf, Error> {
+    let parts: Vec<_> = path.components().filter(|part| *part != Component::CurDir).collect();
+    let inside = parts.iter().all(|part| matches!(part, Component::Normal(_)));
+    if !inside || parts.len() > MAX_DEPTH || path.as_os_str().len() > MAX_PATH_BYTES {
+        return Err(Error::BadPath(shown(path)));
+    }
+    Ok(parts.iter().collect())
+}
+
+/// Counts entries against the limits, each before it is copied.
+struct Tally {
+    limits: Limits,
+    entries: u64,
+    stats: Stats,
+}
+
+impl Tally {
+    fn new(limits: Limits) -> Self {
+        Self { limits, entries: 0, stats: Stats::default() }
+    }
+
+    fn entry(&mut self) -> Result<(), Error> {
+        self.entries += 1;
+        if self.entries > self.limits.entries { Err(Error::TooMany(self.limits.entries)) } else { Ok(()) }
+    }
+
+    fn file(&mut self, size: u64) -> Result<(), Error> {
+        self.stats.files += 1;
+        self.stats.bytes = self.stats.bytes.saturating_add(size);
+        if self.stats.bytes > self.limits.bytes { Err(Error::TooLarge(self.limits.bytes)) } else { Ok(()) }
+    }
+
+    fn skip(&mut self, path: &Path, why: impl std::fmt::Display) {
+        self.stats.skipped += 1;
+        if self.stats.notes.len() < MAX_SKIPPED_NAMES {
+            self.stats.notes.push(format!("{}: {why}", shown(path)));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Making an archive.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tar::{Builder, EntryType, Header};
+
+use super::{Error, Limits, Links, Stats, Tally, relative};
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// Packs what is in the folder `root`, or `root` itself under its own name if it is a file.
+///
+/// `exclude` holds paths relative to `root`. With [`Links::Confined`], the archive is to be of use elsewhere: a
+/// link to a file is packed as that file, and an unreadable file is an error. Otherwise it is skipped with a note.
+pub fn pack(root: &Path, exclude: &[PathBuf], links: Links, limits: Limits, out: impl Write) -> Result<Stats, Error> {
+    let tar = Builder::new(BufWriter::with_capacity(BUFFER_BYTES, out));
+    let mut packer = Packer { tar, tally: Tally::new(limits), exclude, links };
+    match root.file_name().filter(|_| root.is_file()) {
+        Some(name) => packer.file(root, name.as_ref())?,
+        None => packer.children(root, Path::new(""))?,
+    }
+    packer.tar.into_inner().and_then(|mut out| out.flush()).map_err(Error::Stream)?;
+    Ok(packer.tally.stats)
+}
+
+/// An archive of files that are in memory. One that starts with `#!` is executable.
+pub fn pack_files<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Vec<u8>, Error> {
+    let mut tar = Builder::new(Vec::new());
+    for (path, content) in files {
+        let mut header = header(EntryType::Regular, content.starts_with(b"#!"), content.len() as u64);
+        tar.append_data(&mut header, relative(path.as_ref())?, content).map_err(Error::at(path.as_ref()))?;
+    }
+    tar.into_inner().map_err(Error::Stream)
+}
+
+/// Owners, times and all modes but the executable bit are left out, which makes the bytes repeatable.
+fn header(kind: EntryType, executable: bool, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(if executable { 0o755 } else { 0o644 });
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
+}
+
+struct Packer<'a, W: Write> {
+    tar: Builder<W>,
+    tally: Tally,
+    exclude: &'a [PathBuf],
+    links: Links,
+}
+
+impl<W: Write> Packer<'_, W> {
+    fn children(&mut self, directory: &Path, name: &Path) -> Result<(), Error> {
+        let most = self.tally.limits.entries as usize + 1;
+        let listing =
+            fs::read_dir(directory).and_then(|all| all.take(most).map(|entry| Ok(entry?.file_name())).collect());
+        let mut children: Vec<_> = match listing {
+            Ok(children) => children,
+            Err(error) if name.as_os_str().is_empty() => return Err(Error::at(directory)(error)),
+            Err(error) => return self.unreadable(name, error),
+        };
+        children.sort();
+        children.iter().try_for_each(|child| self.entry(&directory.join(child), &relative(&name.join(child))?))
+    }
+
+    fn entry(&mut self, path: &Path, name: &Path) -> Result<(), Error> {
+        if self.exclude.iter().any(|excluded| excluded == name) {
+            return Ok(());
+        }
+        self.tally.entry()?;
+        let kind = match fs::symlink_metadata(path) {
+            Ok(metadata) => metadata.file_type(),
+            Err(error) => return self.unreadable(name, error),
+        };
+        if kind.is_dir() {
+            let mut header = header(EntryType::Directory, true, 0);
+            self.tar.append_data(&mut header, name, io::empty()).map_err(Error::Stream)?;
+            self.children(path, name)
+        } else if kind.is_file() || (self.links == Links::Confined && path.is_file()) {
+            self.file(path, name)
+        } else if kind.is_symlink() {
+            let target = fs::read_link(path).map_err(Error::at(name))?;
+            if self.links == Links::Confined && !super::unpack::stays_inside(name, &target) {
+                self.tally.skip(name, "a link that leads outside");
+                return Ok(());
+            }
+            self.tar.append_link(&mut header(EntryType::Symlink, true, 0), name, target).map_err(Error::Stream)
+        } else {
+            self.tally.skip(name, "not a file, folder or link");
+            Ok(())
+        }
+    }
+
+    fn file(&mut self, path: &Path, name: &Path) -> Result<(), Error> {
+        let (metadata, file) = match File::open(path).and_then(|file| Ok((file.metadata()?, file))) {
+            Ok(opened) => opened,
+            Err(error) => return self.unreadable(name, error),
+        };
+        let size = metadata.len();
+        self.tally.file(size)?;
+        // A file that changes while it is read must still fill exactly the size in its header.
+        let content = io::BufReader::with_capacity(BUFFER_BYTES, file).chain(io::repeat(0)).take(size);
+        let mut header = header(EntryType::Regular, metadata.permissions().mode() & 0o100 != 0, size);
+        self.tar.append_data(&mut header, name, content).map_err(Error::Stream)
+    }
+
+    fn unreadable(&mut self, name: &Path, error: io::Error) -> Result<(), Error> {
+        if self.links == Links::Confined {
+            return Err(Error::at(name)(error));
+        }
+        self.tally.skip(name, error);
+        Ok(())
+    }
+}

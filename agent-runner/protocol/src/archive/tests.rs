@@ -1,0 +1,114 @@
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use tar::{Builder, EntryType, Header};
+use tempfile::tempdir;
+
+use super::*;
+
+fn packed(root: &Path, links: Links) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pack(root, &[".home".into()], links, Limits::FILES, &mut bytes).unwrap();
+    bytes
+}
+
+/// An archive with names that the tar crate's own setters would refuse. A target makes an entry a link.
+fn forged(entries: &[(&str, Option<&str>)]) -> Vec<u8> {
+    let mut tar = Builder::new(Vec::new());
+    for (name, target) in entries {
+        let mut header = Header::new_old();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_entry_type(if target.is_some() { EntryType::Symlink } else { EntryType::Regular });
+        header.set_link_name_literal(target.unwrap_or_default()).unwrap();
+        header.set_size(0);
+        header.set_cksum();
+        tar.append(&header, io::empty()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
+
+#[test]
+fn a_tree_comes_back_whole_and_always_packs_to_the_same_bytes() {
+    let (from, to) = (tempdir().unwrap(), tempdir().unwrap());
+    let long = format!("déjà vu/{}", "n".repeat(200));
+    for folder in ["déjà vu", "empty", ".home"] {
+        fs::create_dir(from.path().join(folder)).unwrap();
+    }
+    fs::write(from.path().join(&long), b"\0\xff\r\n").unwrap();
+    fs::write(from.path().join("run"), "x").unwrap();
+    fs::set_permissions(from.path().join("run"), fs::Permissions::from_mode(0o4750)).unwrap();
+    symlink("../run", from.path().join("déjà vu/link")).unwrap();
+
+    let bytes = packed(from.path(), Links::Verbatim);
+    let stats = unpack(&bytes[..], to.path(), Links::Confined, Limits::FILES).unwrap();
+    assert_eq!((stats.files, stats.bytes, stats.skipped), (2, 5, 0));
+    assert_eq!(fs::read(to.path().join(&long)).unwrap(), b"\0\xff\r\n");
+    assert_eq!(fs::metadata(to.path().join("run")).unwrap().permissions().mode() & 0o7100, 0o100);
+    assert!(to.path().join("empty").is_dir() && !to.path().join(".home").exists());
+    assert_eq!(packed(to.path(), Links::Verbatim), bytes);
+}
+
+#[test]
+fn nothing_is_written_outside_and_no_link_leads_there() {
+    let cases: [&[(&str, Option<&str>)]; 7] = [
+        &[("../escaped", None)],
+        &[("a/../../escaped", None)],
+        &[("up", Some("..")), ("up/escaped", None)],
+        &[("here", Some(".")), ("up", Some("here/..")), ("up/escaped", None)],
+        &[("here", Some(".")), ("here/up", Some("..")), ("up/escaped", None)],
+        &[("up", Some("../escaped")), ("up", None)],
+        &[("up", Some("/"))],
+    ];
+    for entries in cases {
+        for links in [Links::Confined, Links::Verbatim] {
+            let outer = tempdir().unwrap();
+            let target = outer.path().join("target");
+            let outcome = unpack(&forged(entries)[..], &target, links, Limits::FILES);
+            assert_eq!(fs::read_dir(outer.path()).unwrap().count(), 1, "{entries:?}");
+            if links == Links::Confined {
+                assert!(outcome.map_or(true, |stats| stats.skipped == 1), "{entries:?}");
+                assert!(!target.join("up").is_symlink(), "{entries:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_name_cannot_carry_a_control_sequence_to_a_persons_machine() {
+    let to = tempdir().unwrap();
+    unpack(&forged(&[("a\x1b[2J\nb", None)])[..], to.path(), Links::Confined, Limits::FILES).unwrap();
+    assert!(to.path().join("a\\u{1b}[2J_b").is_file());
+}
+
+#[test]
+fn limits_hold_in_both_directions() {
+    let folder = tempdir().unwrap();
+    let bytes = pack_files([("a", &b"123"[..]), ("b", b"456")]).unwrap();
+    let (small, few) = (Limits { bytes: 5, entries: 9 }, Limits { bytes: 9, entries: 1 });
+    assert!(matches!(unpack(&bytes[..], folder.path(), Links::Confined, small), Err(Error::TooLarge(5))));
+    assert!(matches!(unpack(&bytes[..], folder.path(), Links::Confined, few), Err(Error::TooMany(1))));
+    unpack(&bytes[..], folder.path(), Links::Confined, Limits { bytes: 6, entries: 2 }).unwrap();
+    assert!(matches!(pack(folder.path(), &[], Links::Verbatim, small, io::sink()), Err(Error::TooLarge(5))));
+    assert!(matches!(pack(folder.path(), &[], Links::Verbatim, few, io::sink()), Err(Error::TooMany(1))));
+}
+
+#[test]
+fn an_endless_name_is_not_read_into_memory() {
+    use std::io::Read;
+    let mut header = Header::new_gnu();
+    header.set_entry_type(EntryType::GNULongName);
+    header.set_size(1 << 32);
+    header.set_cksum();
+    let stream = header.as_bytes().chain(io::repeat(b'a'));
+    let error = unpack(stream, tempdir().unwrap().path(), Links::Confined, Limits::FILES).unwrap_err();
+    assert!(error.to_string().contains("far more than"), "{error}");
+}
+
+#[test]
+fn a_cut_archive_is_never_taken_for_a_whole_one() {
+    let bytes = pack_files([("a", &[7; 700][..]), ("b", b"456")]).unwrap();
+    let folder = tempdir().unwrap();
+    for cut in (0..=bytes.len() - 512).step_by(128) {
+        assert!(unpack(&bytes[..cut], folder.path(), Links::Confined, Limits::FILES).is_err(), "cut at {cut}");
+    }
+}

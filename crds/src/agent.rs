@@ -1,0 +1,55 @@
+//! How the built-in agent behaves.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use serde_with_macros::skip_serializing_none;
+
+use crate::Input;
+use crate::common::any_object;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentSpec {
+    /// Replaces the built-in system prompt. {problem_statement}, {working_dir}, {input_dir} and {output_dir}
+    /// are filled in; doubling the braces of one of these keeps it literal, and all other braces are just text.
+    #[schemars(length(max = 200_000))]
+    pub system_prompt: Option<String>,
+    /// The first user message, with the same placeholders. The default is {problem_statement}, which is spec.prompt.
+    #[schemars(length(max = 200_000))]
+    pub instance_prompt: Option<String>,
+    /// The tools on offer. The default is execute_bash, str_replace_editor and submit, with load_skill and
+    /// read_resource if there are skills.
+    #[schemars(length(min = 1, max = 6), extend("x-kubernetes-list-type" = "set"))]
+    pub tools: Option<Vec<Tool>>,
+    /// Files that are put into one read-only directory, where each folder with a SKILL.md is a skill in the
+    /// Agent Skills format.
+    #[schemars(length(max = 64))]
+    pub skills: Option<Vec<Input>>,
+    /// A JSON Schema. An answer that is not JSON of this shape goes back to the model.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    pub answer_schema: Option<Map<String, Value>>,
+    /// What happens when the conversation outgrows the model's context: Compact, the default, replaces its
+    /// older part with a summary, and Stop ends the run.
+    pub on_context_full: Option<OnContextFull>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    ExecuteBash,
+    StrReplaceEditor,
+    Python,
+    LoadSkill,
+    ReadResource,
+    Submit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnContextFull {
+    #[default]
+    Compact,
+    Stop,
+}

@@ -1,0 +1,64 @@
+//! Ending a run from outside: a cancellation, a deadline, or too many crashes.
+//!
+//! Only a runner can read the workspace, so the run goes on, with a new pod if need be, until its runner has
+//! saved the outputs and reported the ending. The controller writes the ending itself only when that can't work.
+
+use std::time::Duration;
+
+use agentrun_crds::{AgentRunStatus, Cause, Phase, Stop};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Step, fail};
+use crate::run::conditions::{self, STOPPING, show, stamp};
+use crate::run::observe::Observed;
+
+/// Time for a pod to start and for large outputs to be stored.
+const GRACE: SignedDuration = SignedDuration::from_mins(5);
+
+pub fn begin(seen: &Observed, status: &mut AgentRunStatus, cause: Cause) {
+    status.stop.get_or_insert_with(|| Stop { cause, time: stamp(seen.now) });
+}
+
+/// Begins to stop if the spec or the clock says so.
+pub fn note(seen: &Observed, status: &mut AgentRunStatus) {
+    let overdue = seen.run.deadline().filter(|deadline| *deadline <= seen.now);
+    let overdue = overdue.map(|_| Cause::new("DeadlineExceeded", "The run took longer than limits.deadlineSeconds."));
+    if let Some(cause) = seen.run.cancellation().or(overdue) {
+        begin(seen, status, cause);
+    }
+}
+
+/// Ends a stopping run here and now if there is nothing to save, or no more time to save it in.
+pub fn gives_up(seen: &Observed, status: &mut AgentRunStatus) -> bool {
+    let Some(stop) = status.stop.clone() else { return false };
+    let never_ran = status.start_time.is_none() && status.interruption.is_none();
+    if never_ran && (status.pod_uid.is_none() || conditions::is_trouble(status)) {
+        fail(status, stop.cause);
+    } else if status.pod_uid.is_none() && status.claim_name.is_none() {
+        abandon(status, "the ephemeral workspace went with the pod");
+    } else if seen.now >= stop.time.0 + GRACE {
+        abandon(status, "no runner stored them in time");
+    }
+    status.result.is_some()
+}
+
+pub fn abandon(status: &mut AgentRunStatus, why: &str) {
+    if let Some(Stop { cause, .. }) = status.stop.clone() {
+        fail(status, Cause::new(cause.reason, format!("{} The outputs were not saved: {why}.", cause.message)));
+    }
+}
+
+/// Shows that the run is stopping, and makes sure that it is looked at again when its time is up.
+pub fn bound(seen: &Observed, status: &mut AgentRunStatus, step: Step) -> Step {
+    if let Some(stop) = status.stop.clone().filter(|_| !conditions::is_trouble(status)) {
+        let message = format!("{} Its outputs are being saved.", stop.cause.message);
+        show(status, status.phase.unwrap_or(Phase::Pending), Cause::new(STOPPING, message));
+    }
+    let due: Option<Timestamp> = status.stop.as_ref().map(|stop| stop.time.0 + GRACE).or(seen.run.deadline());
+    let left = due.map(|due| Duration::try_from(due.duration_since(seen.now)).unwrap_or_default());
+    match (step, left) {
+        (Step::Rest, Some(left)) => Step::Recheck(left),
+        (Step::Recheck(delay), Some(left)) => Step::Recheck(delay.min(left)),
+        (step, _) => step,
+    }
+}

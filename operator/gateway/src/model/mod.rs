@@ -1,0 +1,200 @@
+//! Forwards a runner's request to its run's provider. The address and the key are added here.
+
+pub mod endpoint;
+mod redact;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use agentrun_crds::{ModelEndpointSpec, SecretKeyRef};
+use agentrun_protocol::wire::{Code, MAX_MODEL_REQUEST_BYTES};
+use agentrun_service::secrets;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use bytes::Bytes;
+use futures::stream;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use kube::ResourceExt;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::value::RawValue;
+
+use self::redact::Redactor;
+use crate::auth::Attempt;
+use crate::cache::Cache;
+use crate::error::{Error, Result, read_body, refuse};
+use crate::{Gateway, Shared, status};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A reasoning model, or a local one reading a long prompt, can be silent for minutes.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a rotated key may still be used.
+const KEY_LIFETIME: Duration = Duration::from_secs(10);
+/// Local servers take any word as a key, and blanking a word such as `EMPTY` would damage replies.
+const MIN_SECRET_BYTES: usize = 12;
+const PASSED_HEADERS: [&str; 4] = ["content-type", "retry-after", "retry-after-ms", "x-should-retry"];
+
+/// How long a client with a private CA keeps its connections.
+const CLIENT_LIFETIME: Duration = Duration::from_secs(3600);
+
+pub struct Providers {
+    http: reqwest::Client,
+    /// By CA bundle, so that trusting a CA for one endpoint trusts it for no other.
+    private: Cache<String, reqwest::Client>,
+    keys: Cache<(String, SecretKeyRef), SecretString>,
+}
+
+type Secrets<'a> = HashMap<&'a SecretKeyRef, SecretString>;
+
+impl Providers {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self { http: client(None)?, private: Cache::new(CLIENT_LIFETIME), keys: Cache::new(KEY_LIFETIME) })
+    }
+
+    fn client(&self, endpoint: &ModelEndpointSpec) -> Result<reqwest::Client> {
+        let Some(bundle) = &endpoint.ca_bundle else { return Ok(self.http.clone()) };
+        if let Some(known) = self.private.get(bundle) {
+            return Ok(known);
+        }
+        let built = client(Some(bundle)).map_err(|error| refuse(Code::Invalid, format!("caBundle: {error:#}")))?;
+        self.private.insert(bundle.clone(), built.clone());
+        Ok(built)
+    }
+}
+
+fn client(ca_bundle: Option<&str>) -> anyhow::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder()
+        .tls_certs_merge(reqwest::Certificate::from_pem_bundle(ca_bundle.unwrap_or_default().as_bytes())?)
+        // A redirect would take the key to a host that the run did not name.
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(SILENCE_TIMEOUT)
+        .user_agent(concat!("agentrun/", env!("CARGO_PKG_VERSION")));
+    Ok(builder.build()?)
+}
+
+pub async fn forward(State(gateway): Shared, attempt: Attempt, body: Body) -> Result<Response> {
+    let endpoint = attempt.run.state().resolved.as_ref().and_then(|resolved| resolved.endpoint.as_ref());
+    let (Some(model), Some(endpoint)) = (&attempt.run.spec.model, endpoint) else {
+        return Err(refuse(Code::Forbidden, "this run has no model"));
+    };
+    let body = read_body(body, MAX_MODEL_REQUEST_BYTES, "a model request").await?;
+    check_model(&body, &model.name)?;
+
+    let url = endpoint::url(endpoint).map_err(|error| refuse(Code::Invalid, format!("baseUrl: {error}")))?;
+    let secrets = read_secrets(&gateway, &attempt, endpoint).await?;
+    let request = gateway.providers.client(endpoint)?.post(url).headers(headers(endpoint, &secrets)?).body(body);
+    let worth_hiding = secrets.values().map(ExposeSecret::expose_secret).filter(|key| key.len() >= MIN_SECRET_BYTES);
+    let redactors = worth_hiding.map(Redactor::new).collect();
+    Ok(relay(request.send().await.map_err(unreachable)?, redactors))
+}
+
+/// A Secret that goes missing holds the run up, and shows in its status, until it is back.
+async fn read_secrets<'a>(
+    gateway: &Gateway,
+    attempt: &Attempt,
+    endpoint: &'a ModelEndpointSpec,
+) -> Result<Secrets<'a>> {
+    let (mut all, keys) = (Secrets::new(), &gateway.providers.keys);
+    for to in endpoint.secret_refs() {
+        let id = (attempt.run.namespace().unwrap_or_default(), to.clone());
+        let found = match keys.get(&id) {
+            Some(key) => Ok(key),
+            None => secrets::read(&gateway.client, &id.0, to).await?.inspect(|key| keys.insert(id, key.clone())),
+        };
+        match found {
+            Ok(key) => all.insert(to, key),
+            Err(cause) => {
+                status::set_obstacle(gateway, &attempt.slot, Some(cause.clone())).await;
+                return Err(refuse(Code::Unavailable, cause.message));
+            }
+        };
+    }
+    status::set_obstacle(gateway, &attempt.slot, None).await;
+    Ok(all)
+}
+
+fn headers(endpoint: &ModelEndpointSpec, secrets: &Secrets) -> Result<HeaderMap> {
+    let secret = |to: &Option<SecretKeyRef>| secrets.get(to.as_ref()?).map(ExposeSecret::expose_secret);
+    let standard = endpoint::headers(endpoint, secret(&endpoint.api_key_secret_ref));
+    let own = endpoint.headers.iter().flatten();
+    let own =
+        own.map(|header| (&*header.name, header.value.as_deref().or(secret(&header.secret_ref)).unwrap_or_default()));
+    let mut all = HeaderMap::new();
+    for (name, value) in standard.iter().map(|(name, value)| (*name, value.as_str())).chain(own) {
+        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
+            return Err(refuse(Code::Invalid, format!("the header {name} is not valid")));
+        };
+        value.set_sensitive(true);
+        all.insert(name, value);
+    }
+    Ok(all)
+}
+
+/// Servers differ on repeated keys, and Go's match keys in any case, so exactly one spelling is let through.
+fn check_model(body: &[u8], name: &str) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Request {
+        model: String,
+    }
+    let invalid = |error: serde_json::Error| refuse(Code::Invalid, format!("not a model request: {error}"));
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(body).map_err(invalid)?;
+    let request: Request = serde_json::from_slice(body).map_err(invalid)?;
+    if request.model != name || fields.keys().filter(|key| key.eq_ignore_ascii_case("model")).count() > 1 {
+        return Err(refuse(Code::Forbidden, format!("this run may call only the model {name:?}")));
+    }
+    Ok(())
+}
+
+fn unreachable(error: reqwest::Error) -> Error {
+    let host = error.url().map(|url| url.authority().to_owned()).unwrap_or_default();
+    // The URL is left out, because its query may hold a key.
+    let causes = anyhow::Error::from(error.without_url());
+    let cause = causes.root_cause().to_string();
+    // Trying again won't make a certificate good.
+    if cause.contains("invalid peer certificate") {
+        return refuse(
+            Code::Forbidden,
+            format!(
+                "the model server {host} is not trusted ({cause}); for a private CA, set caBundle in a ModelEndpoint"
+            ),
+        );
+    }
+    refuse(Code::Unreachable, format!("the gateway can't reach the model server {host}: {cause}"))
+}
+
+fn relay(upstream: reqwest::Response, redactors: Vec<Redactor>) -> Response {
+    let (status, mut headers) = (upstream.status(), HeaderMap::new());
+    for name in PASSED_HEADERS {
+        headers.extend(upstream.headers().get(name).map(|value| (HeaderName::from_static(name), value.clone())));
+    }
+    let chunks = stream::try_unfold(Some((upstream, redactors)), |state| async {
+        let Some((mut upstream, mut redactors)) = state else { return reqwest::Result::Ok(None) };
+        Ok(Some(match upstream.chunk().await? {
+            Some(chunk) => (redactors.iter_mut().fold(chunk, |chunk, r| r.push(chunk)), Some((upstream, redactors))),
+            None => (redactors.into_iter().fold(Bytes::new(), |rest, redactor| redactor.finish(rest)), None),
+        }))
+    });
+    let mut response = Response::new(Body::from_stream(chunks));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_cannot_pick_another_model() {
+        assert!(check_model(br#"{"model":"small","messages":[{"model":"large"}]}"#, "small").is_ok());
+        let others = [
+            r#"{"model":"large"}"#,
+            r#"{"model":"small","model":"large"}"#,
+            r#"{"model":"small","Model":"large"}"#,
+            "{}",
+        ];
+        for body in others {
+            assert!(check_model(body.as_bytes(), "small").is_err(), "{body}");
+        }
+    }
+}

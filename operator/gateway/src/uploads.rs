@@ -1,0 +1,78 @@
+//! Files from a person's machine. A run's spec names them by hash, so only those very bytes are accepted.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::wire::Code;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use kube::ResourceExt;
+
+use crate::cache::lock;
+use crate::error::{Result, refuse};
+use crate::reader::Readable;
+use crate::runs::Key;
+use crate::{Gateway, Shared, status, store};
+
+/// The runs that wait for an upload, any of which another run's upload may satisfy.
+#[derive(Default)]
+pub struct Waiting(Mutex<HashMap<Key, Arc<AgentRun>>>);
+
+/// Takes note of a change to a run, or with `None` of its going.
+pub fn notice(gateway: &Arc<Gateway>, key: &Key, run: Option<&AgentRun>) {
+    let Some(run) = run.filter(|run| run.state().result.is_none() && run.missing_uploads().next().is_some()) else {
+        lock(&gateway.uploads.0).remove(key);
+        return;
+    };
+    let run = Arc::new(run.clone());
+    lock(&gateway.uploads.0).insert(key.clone(), run.clone());
+    acknowledge_later(gateway, run);
+}
+
+fn acknowledge_later(gateway: &Arc<Gateway>, run: Arc<AgentRun>) {
+    let gateway = gateway.clone();
+    tokio::spawn(async move {
+        if let Err(error) = acknowledge(&gateway, run).await {
+            tracing::warn!(error = %error.0, "can't record a run's uploads");
+        }
+    });
+}
+
+/// Lists in the run's status those of its uploads that the store has.
+async fn acknowledge(gateway: &Gateway, run: Arc<AgentRun>) -> Result<()> {
+    let mut arrived = Vec::new();
+    for digest in run.missing_uploads() {
+        if gateway.store.exists(&store::upload(&run.namespace().unwrap_or_default(), digest)).await? {
+            arrived.push(digest.clone());
+        }
+    }
+    if arrived.is_empty() {
+        return Ok(());
+    }
+    let record = |status: &mut agentrun_crds::AgentRunStatus| {
+        let all = status.uploads.get_or_insert_default();
+        all.extend_from_slice(&arrived);
+        all.sort();
+        all.dedup();
+    };
+    Ok(status::update(gateway, run, record).await?)
+}
+
+pub async fn put(
+    State(gateway): Shared,
+    Readable(run): Readable,
+    Path((namespace, _, digest)): Path<(String, String, String)>,
+    body: Body,
+) -> Result<StatusCode> {
+    if !run.sources().any(|(_, source)| source.upload.as_ref().is_some_and(|upload| upload.sha256 == digest)) {
+        return Err(refuse(Code::Forbidden, "the run's spec names no upload with this digest"));
+    }
+    gateway.store.write(&store::upload(&namespace, &digest), body, Some(&digest)).await?;
+    acknowledge(&gateway, Arc::new(run)).await?;
+    let waiting: Vec<_> =
+        lock(&gateway.uploads.0).iter().filter(|(key, _)| key.0 == namespace).map(|(_, run)| run.clone()).collect();
+    waiting.into_iter().for_each(|run| acknowledge_later(&gateway, run));
+    Ok(StatusCode::NO_CONTENT)
+}
