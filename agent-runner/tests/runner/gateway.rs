@@ -7,7 +7,8 @@ use std::sync::Arc;
 use agentrun_protocol::assignment::{Agent, Assignment, Controls, Limits, Model, Work, Workspace};
 use agentrun_protocol::journal::{Entry, Event, Outcome, Record, Summary, VERSION};
 use agentrun_protocol::wire::{self, Code, Refusal};
-use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
@@ -28,6 +29,16 @@ pub struct Run {
     pub stalled_writes: usize,
     /// Another pod writes this just ahead of the next write.
     pub rival: Option<(u32, Event)>,
+    /// Archives by the name of their source. One that is missing is `NotFound`.
+    pub sources: HashMap<String, Bytes>,
+    /// The source of every download that was asked for.
+    pub downloads: Vec<String>,
+    /// The last archive of outputs that arrived whole.
+    pub outputs: Option<Bytes>,
+    /// Uploads that arrived whole, refused ones included.
+    pub uploads: usize,
+    /// Downloads and uploads get this refusal.
+    pub refuse_transfers: Option<Code>,
 }
 
 struct Shared {
@@ -68,15 +79,28 @@ impl Gateway {
                 ..Controls::default()
             },
         };
-        let (records, model_requests) = (Vec::new(), Vec::new());
-        let run = Run { assignment, records, model_requests, stall: |_| false, stalled_writes: 0, rival: None };
-        let run = watch::Sender::new(run);
+        let run = watch::Sender::new(Run {
+            assignment,
+            records: Vec::new(),
+            model_requests: Vec::new(),
+            stall: |_| false,
+            stalled_writes: 0,
+            rival: None,
+            sources: HashMap::new(),
+            downloads: Vec::new(),
+            outputs: None,
+            uploads: 0,
+            refuse_transfers: None,
+        });
         let (sender, receiver) = mpsc::unbounded_channel();
         let router = Router::new()
             .route(wire::ASSIGNMENT_PATH, get(assign))
             .route(wire::JOURNAL_PATH, get(read))
             .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(write))
             .route(wire::MODEL_PATH, post(model))
+            .route(wire::CONTROLS_PATH, get(controls))
+            .route(&format!("{}/{{source}}", wire::SOURCES_PATH), get(download))
+            .route(&format!("{}/{}", wire::ARCHIVES_PATH, wire::OUTPUTS), put(upload))
             .layer(DefaultBodyLimit::max(wire::MAX_MODEL_REQUEST_BYTES))
             .with_state(Arc::new(Shared { run: run.clone(), replies: Mutex::new(receiver) }));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -97,6 +121,22 @@ impl Gateway {
 
     pub fn change(&self, change: impl FnOnce(&mut Run)) {
         self.run.send_modify(change);
+    }
+
+    /// Changes the agent's part of the assignment, for pods that start later.
+    pub fn agent(&self, change: impl FnOnce(&mut Agent)) {
+        self.change(|run| match &mut run.assignment.work {
+            Work::Agent(agent) => change(agent),
+            Work::Program(_) => panic!("the run has no agent"),
+        });
+    }
+
+    /// Changes the controls, and tells a pod that is at work.
+    pub fn control(&self, change: impl FnOnce(&mut Controls)) {
+        self.change(|run| {
+            change(&mut run.assignment.controls);
+            run.assignment.controls.revision.push('r');
+        });
     }
 
     pub async fn until(&self, what: &str, condition: impl FnMut(&Run) -> bool) {
@@ -164,4 +204,32 @@ async fn write(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
 async fn model(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
     shared.run.send_modify(|run| run.model_requests.push(serde_json::from_slice(&body).unwrap()));
     shared.replies.lock().await.recv().await.unwrap_or_else(|| refusal(Code::Unavailable))
+}
+
+async fn controls(State(shared): State<Arc<Shared>>, Query(query): Query<HashMap<String, String>>) -> Json<Controls> {
+    let mut run = shared.run.subscribe();
+    let changed = run.wait_for(|run| run.assignment.controls.revision != query["known"]).await.unwrap();
+    Json(changed.assignment.controls.clone())
+}
+
+async fn download(State(shared): State<Arc<Shared>>, Path(source): Path<String>) -> Response {
+    shared.run.send_modify(|run| run.downloads.push(source.clone()));
+    let run = shared.run.borrow();
+    match (run.refuse_transfers, run.sources.get(&source)) {
+        (None, Some(archive)) => archive.clone().into_response(),
+        (code, _) => refusal(code.unwrap_or(Code::NotFound)),
+    }
+}
+
+async fn upload(State(shared): State<Arc<Shared>>, body: Body) -> Response {
+    let Ok(archive) = axum::body::to_bytes(body, usize::MAX).await else { return refusal(Code::Invalid) };
+    let mut response = StatusCode::NO_CONTENT.into_response();
+    shared.run.send_modify(|run| {
+        run.uploads += 1;
+        match run.refuse_transfers {
+            Some(code) => response = refusal(code),
+            None => run.outputs = Some(archive),
+        }
+    });
+    response
 }
