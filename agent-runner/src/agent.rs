@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::conversation::{Next, failed};
 use crate::journal::Journal;
 use crate::sandbox::Sandbox;
-use crate::tools::{self, Output};
+use crate::tools::{self, Output, Toolbox};
 use crate::{model, prompts};
 
 pub struct Agent<'a> {
@@ -25,16 +25,20 @@ pub struct Agent<'a> {
 impl Agent<'_> {
     /// Goes on from wherever the journal stands. An error is the platform's fault, and ends only this attempt.
     pub async fn run(mut self) -> Result<Outcome> {
+        let toolbox = match Toolbox::new(self.client, self.spec).await? {
+            Ok(toolbox) => toolbox,
+            Err(outcome) => return Ok(outcome),
+        };
         self.report_interruption();
         loop {
             match self.journal.conversation().next() {
-                Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment, self.spec))),
+                Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment, self.spec, &toolbox))),
                 Next::AskModel => {
                     if let Some(outcome) = self.step().await? {
                         return Ok(outcome);
                     }
                 }
-                Next::Call { call, cut_short: false } => self.call(call).await?,
+                Next::Call { call, cut_short: false } => self.call(&toolbox, call).await?,
                 Next::Call { call, cut_short: true } => self.answer(call, Output::error(prompts::CALL_CUT_SHORT), 0),
                 Next::Remind { cut_short } => {
                     let text = if cut_short { prompts::REPLY_CUT_SHORT } else { prompts::REMINDER };
@@ -67,11 +71,13 @@ impl Agent<'_> {
         Ok(None)
     }
 
-    async fn call(&mut self, call: ToolCall) -> Result<()> {
+    async fn call(&mut self, toolbox: &Toolbox, call: ToolCall) -> Result<()> {
         // With the reply and all earlier results stored, a later attempt knows the one call that may have begun.
         self.journal.durable().await?;
         let start = Instant::now();
-        let output = tools::run(&call, &tools::Context { assignment: self.assignment, sandbox: self.sandbox }).await?;
+        let Assignment { workspace, controls, .. } = self.assignment;
+        let context = tools::Context { sandbox: self.sandbox, workspace, limits: &controls.limits };
+        let output = toolbox.run(&call, &context).await?;
         self.answer(call, output, elapsed_ms(start));
         Ok(())
     }
@@ -87,13 +93,13 @@ impl Agent<'_> {
         }
     }
 
-    fn answer(&mut self, call: ToolCall, Output { text, is_error }: Output, duration_ms: u64) {
+    fn answer(&mut self, call: ToolCall, Output { text, is_error, images }: Output, duration_ms: u64) {
         tracing::info!(tool = call.name, is_error, duration_ms, "result");
         self.journal.append(Event::ToolResult(ToolResult {
             call_id: call.id,
             output: text,
             is_error,
-            images: Vec::new(),
+            images,
             duration_ms,
         }));
     }

@@ -74,7 +74,7 @@ impl Conversation {
             return Next::Call { call: call.clone(), cut_short: reply.truncated && later.is_empty() };
         }
         let accepted = reply.calls.iter().zip(results(since)).filter(|(_, result)| !result.is_error);
-        if let Some(answer) = accepted.filter_map(|(call, _)| tools::submitted_answer(call)).last() {
+        if let Some(answer) = accepted.filter_map(|(call, _)| tools::submission(call).flatten()).last() {
             return Next::End(succeeded("Submitted", "The model submitted an answer.", answer));
         }
         if !reply.calls.is_empty() || !since.is_empty() {

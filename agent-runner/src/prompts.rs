@@ -3,7 +3,7 @@
 use agentrun_protocol::assignment::{Agent, Assignment};
 use agentrun_protocol::message::Task;
 
-use crate::tools;
+use crate::tools::Toolbox;
 
 pub const REMINDER: &str = "You called no tool. If you have the final answer, call submit with it now. \
     If not, call execute_bash to go on.";
@@ -19,7 +19,7 @@ pub const INTERRUPTED: &str = "Interrupted: the computer restarted, so this call
 
 pub const NOT_RUN: &str = "Not run, because the call before it was interrupted.";
 
-pub fn task(assignment: &Assignment, spec: &Agent) -> Task {
+pub fn task(assignment: &Assignment, spec: &Agent, toolbox: &Toolbox) -> Task {
     let system = format!(
         "You solve tasks with a Linux computer. Nobody can answer questions, so work on your own.\n\
          \n\
@@ -29,5 +29,6 @@ pub fn task(assignment: &Assignment, spec: &Agent) -> Task {
          - When you know the final answer, call submit with it.",
         workspace = assignment.workspace.path,
     );
-    Task { system, user: spec.prompt.clone(), tools: tools::specs() }
+    let system = format!("{system}\n\n{}", toolbox.prompt_section()).trim_end().into();
+    Task { system, user: spec.prompt.clone(), tools: toolbox.specs() }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Context, Output, Tool};
+use super::{Context, Output, Tool, Toolbox};
 use crate::link::{Captured, Command, Exit};
 
 #[derive(Deserialize)]
@@ -27,9 +27,9 @@ impl Tool for Bash {
         })
     }
 
-    async fn run(self, context: &Context<'_>) -> Result<Output> {
-        let timeout_seconds = context.assignment.controls.limits.command_timeout_seconds;
-        let workspace = context.assignment.workspace.path.clone();
+    async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
+        let timeout_seconds = context.limits.command_timeout_seconds;
+        let workspace = context.workspace.path.clone();
         let (output, exit) = context.sandbox.run(Command { text: self.command, workspace, timeout_seconds }).await?;
         Ok(describe(&output, &exit, timeout_seconds))
     }

@@ -1,15 +1,21 @@
 //! What the model can call. A tool is the type of its arguments.
 
+mod answer;
+mod arguments;
 mod bash;
 mod submit;
 
-use agentrun_protocol::assignment::Assignment;
-use agentrun_protocol::message::{ToolCall, ToolSpec};
+use agentrun_protocol::assignment::{Agent, Limits, Workspace};
+use agentrun_protocol::client::Client;
+use agentrun_protocol::journal::Outcome;
+use agentrun_protocol::message::{Image, ToolCall, ToolSpec};
 use agentrun_protocol::text;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::answer::Schema;
+use self::arguments::parse;
 use self::bash::Bash;
 use self::submit::Submit;
 use crate::sandbox::Sandbox;
@@ -17,9 +23,16 @@ use crate::sandbox::Sandbox;
 /// How much of its own mistake is quoted back to the model.
 const MAX_QUOTE_BYTES: usize = 300;
 
+/// The tools of one attempt, and what they need.
+pub struct Toolbox {
+    specs: Vec<ToolSpec>,
+    schema: Option<Schema>,
+}
+
 pub struct Context<'a> {
-    pub assignment: &'a Assignment,
     pub sandbox: &'a Sandbox,
+    pub workspace: &'a Workspace,
+    pub limits: &'a Limits,
 }
 
 /// What the model is shown.
@@ -27,15 +40,16 @@ pub struct Context<'a> {
 pub struct Output {
     pub text: String,
     pub is_error: bool,
+    pub images: Vec<Image>,
 }
 
 impl Output {
     pub fn ok(text: impl Into<String>) -> Self {
-        Self { text: text.into(), is_error: false }
+        Self { text: text.into(), is_error: false, images: Vec::new() }
     }
 
     pub fn error(text: impl Into<String>) -> Self {
-        Self { text: text.into(), is_error: true }
+        Self { is_error: true, ..Self::ok(text) }
     }
 }
 
@@ -49,21 +63,54 @@ trait Tool: DeserializeOwned {
     fn parameters() -> Value;
 
     /// What the model can put right is an [`Output`]. An error is the platform's fault.
-    async fn run(self, context: &Context<'_>) -> Result<Output>;
+    async fn run(self, toolbox: &Toolbox, context: &Context<'_>) -> Result<Output>;
 }
 
-pub fn specs() -> Vec<ToolSpec> {
-    vec![spec::<Bash>(), spec::<Submit>()]
-}
+impl Toolbox {
+    /// The inner error ends the run, since no later attempt would do better.
+    pub async fn new(_client: &Client, agent: &Agent) -> Result<Result<Self, Outcome>> {
+        let schema = match agent.answer_schema.as_ref().map(Schema::compile).transpose() {
+            Ok(schema) => schema,
+            Err(cause) => return Ok(Err(failure("InvalidSpec", cause))),
+        };
+        let mut specs = vec![spec::<Bash>(), spec::<Submit>()];
+        specs.retain(|spec| agent.tools.as_ref().is_none_or(|chosen| chosen.contains(&spec.name)));
+        Ok(Ok(Self { specs, schema }))
+    }
 
-pub async fn run(call: &ToolCall, context: &Context<'_>) -> Result<Output> {
-    match call.name.as_str() {
-        Bash::NAME => parse_and_run::<Bash>(call, context).await,
-        Submit::NAME => parse_and_run::<Submit>(call, context).await,
-        unknown => {
-            let names: Vec<_> = specs().into_iter().map(|spec| spec.name).collect();
-            let unknown = text::one_line(unknown, MAX_QUOTE_BYTES);
-            Ok(Output::error(format!("There is no tool named \"{unknown}\". The tools are: {}.", names.join(", "))))
+    pub fn specs(&self) -> Vec<ToolSpec> {
+        self.specs.clone()
+    }
+
+    pub fn offers(&self, name: &str) -> bool {
+        self.specs.iter().any(|spec| spec.name == name)
+    }
+
+    /// What the system prompt has to say of skills and of the answer's shape. It is empty if there are neither.
+    pub fn prompt_section(&self) -> String {
+        self.schema.as_ref().map(Schema::prompt_section).unwrap_or_default()
+    }
+
+    /// The answer as it is to be stored, or what to tell the model.
+    pub fn check_answer(&self, answer: &str) -> Result<String, String> {
+        self.schema.as_ref().map_or_else(|| Ok(answer.into()), |schema| schema.check(answer))
+    }
+
+    pub async fn run(&self, call: &ToolCall, context: &Context<'_>) -> Result<Output> {
+        match self.offers(&call.name).then_some(call.name.as_str()) {
+            Some(Bash::NAME) => self.parse_and_run::<Bash>(call, context).await,
+            Some(Submit::NAME) => self.parse_and_run::<Submit>(call, context).await,
+            _ => {
+                let names = self.specs.iter().map(|spec| spec.name.as_str()).collect::<Vec<_>>().join(", ");
+                Ok(Output::error(format!("There is no tool named \"{}\". The tools are: {names}.", quote(&call.name))))
+            }
+        }
+    }
+
+    async fn parse_and_run<T: Tool>(&self, call: &ToolCall, context: &Context<'_>) -> Result<Output> {
+        match parse::<T>(&call.arguments) {
+            Ok(tool) => tool.run(self, context).await,
+            Err(mistake) => Ok(Output::error(mistake)),
         }
     }
 }
@@ -73,64 +120,28 @@ pub fn has_effects(call: &ToolCall) -> bool {
     call.name != Submit::NAME
 }
 
-pub fn submitted_answer(call: &ToolCall) -> Option<String> {
-    (call.name == Submit::NAME).then(|| parse::<Submit>(&call.arguments).ok()).flatten().map(|submit| submit.answer)
+/// `Some` for a well-formed call of `submit`, holding its answer as written if it gave one.
+pub fn submission(call: &ToolCall) -> Option<Option<String>> {
+    parse_as::<Submit>(call).map(|submit| submit.answer)
+}
+
+/// Whether the call's result holds instructions, which a summary must not replace.
+pub fn survives_compaction(call: &ToolCall) -> bool {
+    call.name == "load_skill"
+}
+
+fn parse_as<T: Tool>(call: &ToolCall) -> Option<T> {
+    (call.name == T::NAME).then(|| parse(&call.arguments).ok()).flatten()
 }
 
 fn spec<T: Tool>() -> ToolSpec {
     ToolSpec { name: T::NAME.into(), description: T::DESCRIPTION.into(), parameters: T::parameters() }
 }
 
-async fn parse_and_run<T: Tool>(call: &ToolCall, context: &Context<'_>) -> Result<Output> {
-    match parse::<T>(&call.arguments) {
-        Ok(tool) => tool.run(context).await,
-        Err(mistake) => Ok(Output::error(mistake)),
-    }
+fn quote(text: &str) -> String {
+    text::one_line(text, MAX_QUOTE_BYTES)
 }
 
-fn parse<T: Tool>(arguments: &str) -> Result<T, String> {
-    let parsed = match arguments.trim() {
-        "" => serde_json::from_str("{}"),
-        object if object.starts_with('{') => serde_json::from_str(object),
-        _ => Err(serde::de::Error::custom("not a JSON object")),
-    };
-    parsed.map_err(|error| {
-        let error = text::one_line(&error.to_string(), MAX_QUOTE_BYTES);
-        format!("Invalid arguments: {error}. Call {} again with arguments like {}", T::NAME, T::EXAMPLE)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_examples_are_valid() {
-        assert_eq!(parse::<Bash>(Bash::EXAMPLE).err(), None);
-        assert_eq!(parse::<Submit>(Submit::EXAMPLE).err(), None);
-    }
-
-    #[test]
-    fn a_mistake_is_named_beside_an_example() {
-        for (arguments, expected) in [
-            ("", "missing field `command`"),
-            (r#"{"cmd":"ls"}"#, "missing field `command`"),
-            (r#"{"command":["ls"]}"#, "expected a string"),
-            (r#"{"command":"l"#, "EOF"),
-            (r#"["ls"]"#, "not a JSON object"),
-        ] {
-            let mistake = parse::<Bash>(arguments).err().unwrap();
-            assert!(mistake.contains(expected) && mistake.ends_with(Bash::EXAMPLE), "{arguments}: {mistake}");
-        }
-    }
-
-    #[test]
-    fn an_answer_that_is_not_a_string_is_kept_as_written() {
-        let answer = |json: &str| parse::<Submit>(&format!(r#"{{"answer": {json} }}"#)).ok().map(|s| s.answer);
-        assert_eq!(answer(r#""a\nb""#).unwrap(), "a\nb");
-        for json in ["123456789012345678901234567890", "1.50", "true", r#"{"a": [1]}"#] {
-            assert_eq!(answer(json).unwrap(), json);
-        }
-        assert_eq!(answer("null"), None);
-    }
+fn failure(reason: &str, message: String) -> Outcome {
+    Outcome { succeeded: false, reason: reason.into(), message, ..Outcome::default() }
 }

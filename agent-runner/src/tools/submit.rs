@@ -1,17 +1,17 @@
 //! `submit`: the final answer. The conversation ends the run once the rest of the reply's calls have their results.
 
 use anyhow::Result;
+use serde::Deserialize;
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{Context, Output, Tool};
+use super::arguments::Fields;
+use super::{Context, Output, Tool, Toolbox};
 
 #[derive(Deserialize)]
+#[serde(try_from = "Fields")]
 pub struct Submit {
-    #[serde(deserialize_with = "as_written")]
-    pub answer: String,
+    pub answer: Option<String>,
 }
 
 impl Tool for Submit {
@@ -20,23 +20,28 @@ impl Tool for Submit {
     const EXAMPLE: &str = r#"{"answer": "your final answer"}"#;
 
     fn parameters() -> Value {
-        json!({
-            "type": "object",
-            "properties": {"answer": {"type": "string", "description": "The answer, in the form asked for."}},
-            "required": ["answer"],
-        })
+        let description = "The answer, in the form asked for. Leave it out only if you wrote it to answer.txt.";
+        json!({"type": "object", "properties": {"answer": {"type": "string", "description": description}}})
     }
 
-    async fn run(self, _: &Context<'_>) -> Result<Output> {
-        Ok(Output::ok("Submitted."))
+    async fn run(self, toolbox: &Toolbox, _: &Context<'_>) -> Result<Output> {
+        let mistake = self.answer.and_then(|answer| toolbox.check_answer(&answer).err());
+        Ok(mistake.map_or_else(|| Output::ok("Submitted."), Output::error))
     }
 }
 
-/// Models often send a bare number. Taking its text keeps digits that a float would lose.
-fn as_written<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    match Box::<RawValue>::deserialize(deserializer)?.get() {
-        "null" => Err(Error::custom("`answer` is null")),
-        string if string.starts_with('"') => serde_json::from_str(string).map_err(Error::custom),
-        other => Ok(other.into()),
+impl TryFrom<Fields> for Submit {
+    type Error = serde_json::Error;
+
+    fn try_from(fields: Fields) -> Result<Self, Self::Error> {
+        let answer = match fields.get("answer").map(|value| value.get()) {
+            Some(string) if string.starts_with('"') => Some(serde_json::from_str(string)?),
+            // Models often send a bare number, or the object that a schema asks for.
+            Some(other) => Some(other.into()),
+            None if fields.is_empty() => None,
+            // An answer under another name would be lost.
+            None => return Err(Error::missing_field("answer")),
+        };
+        Ok(Self { answer })
     }
 }

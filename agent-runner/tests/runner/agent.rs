@@ -26,8 +26,12 @@ async fn a_commands_output_reaches_the_model_and_the_answer_reaches_the_journal(
 
 #[tokio::test]
 async fn all_calls_of_a_reply_run_in_order_and_mistakes_go_back_to_the_model() {
-    let first =
-        calls(&[bash_call("echo a >>log"), call("execute_bash", "{oops"), call("fly", "{}"), call("submit", "")]);
+    let first = calls(&[
+        bash_call("echo a >>log"),
+        call("execute_bash", "{oops"),
+        call("fly", "{}"),
+        call("submit", r#"{"a": 1}"#),
+    ]);
     let second = calls(&[bash_call("echo b >>log"), submit_call("done"), bash_call("echo c >>log")]);
     let gateway = Gateway::start([first, second]).await;
 

@@ -1,0 +1,108 @@
+//! From what a model wrote to a tool's arguments.
+
+use std::collections::BTreeMap;
+
+use serde::de::Error;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{Tool, quote};
+
+/// Values stay as they were written, which keeps digits that a float would lose.
+pub type Fields = BTreeMap<String, Box<RawValue>>;
+
+/// The error is for the model.
+pub fn parse<T: Tool>(arguments: &str) -> Result<T, String> {
+    tidy(arguments, &T::parameters()).and_then(|tidied| serde_json::from_str(&tidied)).map_err(|error| {
+        // The position is of no use: it may be one in the tidied text.
+        let position = format!(" at line {} column {}", error.line(), error.column());
+        let error = quote(error.to_string().trim_end_matches(&position));
+        format!("Invalid arguments: {error}. Call {} again with arguments like {}", T::NAME, T::EXAMPLE)
+    })
+}
+
+/// Drops nulls, which models send for arguments that they don't use, and gives values the types in the schema.
+fn tidy(arguments: &str, schema: &Value) -> serde_json::Result<String> {
+    let mut fields: Fields = match arguments.trim() {
+        "" => Fields::new(),
+        object if object.starts_with('{') => serde_json::from_str(object)?,
+        _ => return Err(Error::custom("not a JSON object")),
+    };
+    fields.retain(|_, value| value.get() != "null");
+    for (name, value) in &mut fields {
+        let property = &schema["properties"][name];
+        if property["type"].as_str().is_some_and(|kind| kind != "string") {
+            *value = to_raw_value(&coerce(serde_json::from_str(value.get())?, property))?;
+        }
+    }
+    serde_json::to_string(&fields)
+}
+
+/// Servers that parse calls out of XML-like text send every value as a string, and an unused one as an empty string.
+fn coerce(value: Value, schema: &Value) -> Value {
+    let value = match value {
+        Value::String(text) if schema["type"] != "string" && text.trim().is_empty() => Value::Null,
+        Value::String(text) if schema["type"] != "string" => serde_json::from_str(&text).unwrap_or(Value::String(text)),
+        other => other,
+    };
+    match value {
+        Value::Array(items) => items.into_iter().map(|item| coerce(item, &schema["items"])).collect(),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::{Bash, Submit};
+    use super::*;
+
+    #[test]
+    fn the_examples_are_valid() {
+        assert_eq!(parse::<Bash>(Bash::EXAMPLE).err(), None);
+        assert_eq!(parse::<Submit>(Submit::EXAMPLE).err(), None);
+    }
+
+    #[test]
+    fn a_mistake_is_named_beside_an_example() {
+        for (arguments, expected) in [
+            ("", "missing field `command`"),
+            (r#"{"cmd":"ls"}"#, "missing field `command`"),
+            (r#"{"command":["ls"]}"#, "expected a string"),
+            (r#"{"command":"l"#, "EOF"),
+            (r#"["ls"]"#, "not a JSON object"),
+        ] {
+            let mistake = parse::<Bash>(arguments).err().unwrap();
+            assert!(mistake.contains(expected) && mistake.ends_with(Bash::EXAMPLE), "{arguments}: {mistake}");
+        }
+    }
+
+    #[test]
+    fn only_the_schema_decides_what_is_coerced() {
+        let schema = json!({"properties": {
+            "text": {"type": "string"},
+            "line": {"type": "integer"},
+            "range": {"type": "array", "items": {"type": "integer"}},
+        }});
+        for (sent, expected) in [
+            (r#"{"line":"3","range":"[1, -1]","text":"[1]"}"#, r#"{"line":3,"range":[1,-1],"text":"[1]"}"#),
+            (r#"{"line":"","range":["1",2],"text":null}"#, r#"{"line":null,"range":[1,2]}"#),
+            (r#"{"line":"three","other":"3"}"#, r#"{"line":"three","other":"3"}"#),
+        ] {
+            assert_eq!(tidy(sent, &schema).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn an_answer_is_kept_as_written_and_may_be_left_out_but_not_misnamed() {
+        let answer = |json: &str| parse::<Submit>(&format!(r#"{{"answer": {json} }}"#)).unwrap().answer;
+        assert_eq!(answer(r#""a\nb""#).unwrap(), "a\nb");
+        for json in ["123456789012345678901234567890", "1.50", "true", r#"{"a": [1]}"#] {
+            assert_eq!(answer(json).unwrap(), json);
+        }
+        assert_eq!(answer("null"), None);
+        assert_eq!(parse::<Submit>("").unwrap().answer, None);
+        assert!(parse::<Submit>(r#"{"result": 42}"#).err().unwrap().contains("missing field `answer`"));
+    }
+}
