@@ -64,6 +64,8 @@ pub enum Event {
         stream: Stream,
         text: String,
     },
+    /// The work is over, and the outputs are about to be saved. A later attempt only saves them.
+    Ending(Outcome),
     Ended(Outcome),
     /// An event from a later release, which readers pass over.
     #[serde(other)]
