@@ -51,6 +51,7 @@ async fn attempt(span: &Span) -> Result<()> {
     let opening = async {
         let assignment = client.assignment().await.context("can't get an assignment")?;
         span.record("run", assignment.run.as_str()).record("attempt", assignment.attempt);
+        sandbox.enter(&assignment.workspace);
         let opened = Journal::open(client.clone(), assignment.attempt).await.context("can't open the journal")?;
         anyhow::Ok((assignment, opened))
     };

@@ -7,10 +7,12 @@ mod journal;
 mod lifecycle;
 mod link;
 mod model;
+mod program;
 mod prompts;
 mod sandbox;
 mod settings;
 mod tools;
+mod transfer;
 
 use std::process::ExitCode;
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use agentrun_protocol::pod;
 use anyhow::{Context, Result};
 
-/// Begins the name of every setting. Commands inherit none of them.
+/// Begins the name of every setting. Commands and programs inherit none of them.
 pub const PREFIX: &str = "AGENTRUN_";
 
 pub fn gateway() -> Result<String> {

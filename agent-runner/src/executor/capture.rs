@@ -8,7 +8,7 @@ use crate::link::{Captured, KEPT_OUTPUT_BYTES};
 /// The size of one read, which is all that a pipe holds by default.
 pub const READ_BYTES: usize = 64 << 10;
 /// The most that an unprivileged process can make a pipe hold.
-const MAX_PIPE_BYTES: usize = 1 << 20;
+pub const MAX_PIPE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Capture {

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::WaitStatus;
+use rustix::process::{Pid, WaitStatus};
 
 use super::capture::{self, Capture};
+use super::environment::Environment;
 use super::process;
 use super::shell::{self, Shell};
 use super::state::State;
@@ -34,15 +35,20 @@ struct Running {
 
 impl Commands {
     pub fn new() -> Self {
-        if let Some(home) = std::env::var_os("HOME")
-            && let Err(error) = std::fs::create_dir_all(home)
-        {
-            tracing::warn!(%error, "can't create the home directory");
-        }
-        let state = State::inherit(std::env::vars_os());
+        let state = State::default();
         let mut commands = Self { program: shell::find(), state, spare: None, running: None, abandoned: Vec::new() };
         commands.prepare();
         commands
+    }
+
+    pub fn inherit(&mut self, environment: Environment) {
+        self.state = State::inherit(environment);
+    }
+
+    /// For when every process has been killed and reaped.
+    pub fn forget_processes(&mut self) {
+        self.spare = None;
+        self.abandoned.clear();
     }
 
     /// Starts the next command's shell. If that fails, `start` tries again and reports the cause.
@@ -98,16 +104,19 @@ impl Commands {
         }
     }
 
-    /// Reaps every child that has exited, and gives the command's result if its shell was one of them.
-    pub fn reap(&mut self, buffer: &mut [u8]) -> Option<(Captured, Exit)> {
-        let mut finished = None;
-        while let Some((pid, status)) = process::reap_one() {
-            self.spare.take_if(|spare| spare.pid == pid);
-            if let Some(running) = self.running.take_if(|running| running.shell.pid == pid) {
-                finished = Some(self.finish(running, status, buffer));
-            }
+    /// Brings the running command's deadline forward to now.
+    pub fn interrupt(&mut self) {
+        if let Some(running) = &mut self.running {
+            running.deadline = Some(Instant::now());
         }
-        finished
+        self.enforce_deadline();
+    }
+
+    /// Gives the command's result if the child that was reaped was its shell.
+    pub fn exited(&mut self, pid: Pid, status: WaitStatus, buffer: &mut [u8]) -> Option<(Captured, Exit)> {
+        self.spare.take_if(|spare| spare.pid == pid);
+        let running = self.running.take_if(|running| running.shell.pid == pid)?;
+        Some(self.finish(running, status, buffer))
     }
 
     /// The shell's exit ends a command. The end of its output doesn't, since a background job may hold that for ever.
@@ -118,10 +127,9 @@ impl Commands {
         }
         capture.drain(&mut shell.output, buffer);
         self.abandoned.push(shell.output);
-        let exit = match status.terminating_signal() {
-            Some(_) if timed_out => Exit::TimedOut,
-            Some(signal) => Exit::Signal(signal),
-            None => Exit::Code(status.exit_status().unwrap_or(-1)),
+        let exit = match process::exit_of(status) {
+            Exit::Signal(_) if timed_out => Exit::TimedOut,
+            exit => exit,
         };
         (capture.finish(), exit)
     }

@@ -3,23 +3,30 @@
 //! It is one thread around `poll`, because the process limit counts threads. It looks up no user or host name,
 //! because a static glibc would load the image's NSS modules for that, and may crash in them.
 
+mod archives;
 mod capture;
 mod commands;
+mod environment;
+mod files;
+mod peer;
 mod process;
+mod program;
 mod shell;
 mod state;
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use bytes::BytesMut;
+use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use self::commands::Commands;
+use self::environment::Environment;
+use self::peer::Peer;
+use self::program::Program;
 use crate::link::frame::Frame;
 use crate::link::{Captured, Exit, Request, Response};
 use crate::settings;
@@ -44,57 +51,124 @@ fn runner_has_gone(error: &io::Error) -> bool {
 
 fn serve() -> Result<()> {
     process::confine(settings::max_processes()?).context("can't set the sandbox's limits")?;
-    let mut socket = UnixStream::connect_addr(&settings::socket()?).context("can't reach the runner")?;
-    let (mut child_exits, signal_writer) = UnixStream::pair()?;
+    let peer = Peer::new(UnixStream::connect_addr(&settings::socket()?).context("can't reach the runner")?);
+    let (child_exits, signal_writer) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(libc::SIGCHLD, signal_writer)?;
-    let mut commands = Commands::new();
-    let mut inbox = BytesMut::new();
-    let mut buffer = vec![0; capture::READ_BYTES];
+    let (commands, buffer) = (Commands::new(), vec![0; capture::READ_BYTES]);
+    let mut executor = Executor { peer, child_exits, commands, program: None, environment: Environment::new(), buffer };
     loop {
-        let ready = wait(&socket, &child_exits, &commands)?;
-        let [request, child_exit, outputs @ ..] = ready.as_slice() else { continue };
-        commands.read_output(outputs, &mut buffer);
+        executor.turn()?;
+    }
+}
+
+struct Executor {
+    peer: Peer,
+    child_exits: UnixStream,
+    commands: Commands,
+    program: Option<Program>,
+    environment: Environment,
+    buffer: Vec<u8>,
+}
+
+impl Executor {
+    fn turn(&mut self) -> Result<()> {
+        let ready = self.wait()?;
+        let [request, child_exit, outputs @ ..] = ready.as_slice() else { return Ok(()) };
+        self.commands.read_output(outputs, &mut self.buffer);
+        if let Some(program) = &mut self.program {
+            program.relay(&mut self.peer, &mut self.buffer)?;
+        }
         if *child_exit {
             // The bytes only wake this loop, and any that are left wake it again.
-            let _ = child_exits.read(&mut buffer)?;
-            if let Some(finished) = commands.reap(&mut buffer) {
-                answer(&mut socket, finished)?;
-                // Only now, so that the answer doesn't wait for a process to start.
-                commands.prepare();
-            }
+            let _ = self.child_exits.read(&mut self.buffer)?;
+            self.reap()?;
         }
-        commands.enforce_deadline();
+        self.commands.enforce_deadline();
         if *request {
-            match socket.read(&mut buffer)? {
-                0 => return Ok(()),
-                count => inbox.extend_from_slice(&buffer[..count]),
-            }
-            while let Some(frame) = Frame::decode(&mut inbox)? {
-                let Frame::Json(Request::Run(command)) = frame else { bail!("the runner sent bytes out of turn") };
-                if let Err(cause) = commands.start(&command) {
-                    answer(&mut socket, (Captured::default(), Exit::NotStarted(format!("{cause:#}"))))?;
+            self.peer.fill()?;
+            while let Some(frame) = self.peer.buffered()? {
+                // Bytes here are the rest of a transfer that has already failed.
+                if let Frame::Json(request) = frame {
+                    self.handle(request)?;
                 }
             }
         }
+        Ok(())
     }
-}
 
-/// Which of the socket, the signal pipe and the commands' outputs can be read. Empty if a signal came first.
-fn wait(socket: &UnixStream, child_exits: &UnixStream, commands: &Commands) -> Result<Vec<bool>> {
-    let sources = [socket.as_fd(), child_exits.as_fd()].into_iter().chain(commands.outputs());
-    let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    let timeout = commands.time_left().and_then(|left| Timespec::try_from(left).ok());
-    match poll(&mut sources, timeout.as_ref()) {
-        Ok(_) => Ok(sources.iter().map(|source| !source.revents().is_empty()).collect()),
-        Err(Errno::INTR) => Ok(Vec::new()),
-        Err(error) => Err(error.into()),
+    /// Which of the socket, the signal pipe and the outputs can be read. Empty if a signal came first.
+    fn wait(&self) -> Result<Vec<bool>> {
+        let outputs = self.commands.outputs().chain(self.program.iter().flat_map(Program::outputs));
+        let sources = [self.peer.as_fd(), self.child_exits.as_fd()].into_iter().chain(outputs);
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let timeout = self.commands.time_left().and_then(|left| Timespec::try_from(left).ok());
+        match poll(&mut sources, timeout.as_ref()) {
+            Ok(_) => Ok(sources.iter().map(|source| !source.revents().is_empty()).collect()),
+            Err(Errno::INTR) => Ok(Vec::new()),
+            Err(error) => Err(error.into()),
+        }
     }
-}
 
-fn answer(socket: &mut UnixStream, (Captured { head, omitted, tail }, exit): (Captured, Exit)) -> Result<()> {
-    let mut bytes = Vec::new();
-    for frame in [Frame::Bytes(head), Frame::Bytes(tail), Frame::Json(Response::Finished { exit, omitted })] {
-        bytes.extend(frame.encode()?);
+    fn reap(&mut self) -> io::Result<()> {
+        while let Some((pid, status)) = process::reap_one() {
+            if let Some(program) = self.program.take_if(|program| program.pid == pid) {
+                program.finish(process::exit_of(status), &mut self.peer, &mut self.buffer)?;
+            } else if let Some((captured, exit)) = self.commands.exited(pid, status, &mut self.buffer) {
+                self.answer_command(captured, exit)?;
+                // Only now, so that the answer doesn't wait for a process to start.
+                self.commands.prepare();
+            }
+        }
+        Ok(())
     }
-    Ok(socket.write_all(&bytes)?)
+
+    /// Files are handled here and now, with no process, so that a sandbox at its process limit still gives them up.
+    fn handle(&mut self, request: Request) -> io::Result<()> {
+        let result = match request {
+            Request::Enter(workspace) => {
+                self.environment = environment::enter(&workspace);
+                self.commands.inherit(self.environment.clone());
+                return Ok(());
+            }
+            Request::Run(command) => match self.commands.start(&command) {
+                Ok(()) => return Ok(()),
+                Err(cause) => return self.answer_command(Captured::default(), Exit::NotStarted(format!("{cause:#}"))),
+            },
+            Request::Program { argv, directory } => match Program::start(&argv, &directory, &self.environment) {
+                Ok(program) => {
+                    self.program = Some(program);
+                    return Ok(());
+                }
+                Err(cause) => Ok(Response::Finished { exit: Exit::NotStarted(program::explain(&cause)), omitted: 0 }),
+            },
+            Request::Read { path, max_bytes } => files::read(path.as_ref(), max_bytes, &mut self.peer),
+            Request::Write { path } => files::write(path.as_ref(), self.peer.incoming()),
+            Request::List { path, depth } => files::list(path.as_ref(), depth),
+            Request::Unpack { directory } => archives::unpack(directory.as_ref(), self.peer.incoming()),
+            Request::Pack(workspace) => archives::pack(&workspace, &mut self.peer),
+            Request::Quiesce => {
+                self.kill_all();
+                Ok(Response::Done)
+            }
+            Request::Interrupt => return self.interrupt(),
+            Request::End => return Ok(()),
+        };
+        self.peer.send([Frame::Json(result.unwrap_or_else(|cause| Response::Failed(cause.to_string())))])
+    }
+
+    fn interrupt(&mut self) -> io::Result<()> {
+        self.commands.interrupt();
+        let Some(program) = self.program.take() else { return Ok(()) };
+        self.kill_all();
+        program.finish(Exit::Signal(libc::SIGKILL), &mut self.peer, &mut self.buffer)
+    }
+
+    fn kill_all(&mut self) {
+        process::clear();
+        self.commands.forget_processes();
+    }
+
+    fn answer_command(&mut self, Captured { head, omitted, tail }: Captured, exit: Exit) -> io::Result<()> {
+        self.peer.send([Frame::Bytes(head), Frame::Bytes(tail), Frame::Json(Response::Finished { exit, omitted })])
+    }
 }

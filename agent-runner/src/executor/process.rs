@@ -1,13 +1,18 @@
 //! Limits, reaping and killing. Only the executor's own descendants are ever signalled.
 
 use std::collections::{HashMap, HashSet};
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use rustix::process::{
     DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus, getpid, getrlimit, kill_process,
     kill_process_group, set_child_subreaper, set_dumpable_behavior, setrlimit, wait,
 };
 
+use crate::link::Exit;
+
+/// How long processes that were killed have to die.
+const DYING_TIME: Duration = Duration::from_secs(5);
 /// Bounds the chase of processes that fork as fast as they are killed.
 const MAX_KILL_ROUNDS: usize = 100;
 
@@ -29,6 +34,24 @@ fn lower_limit(resource: Resource, wanted: u64) -> io::Result<()> {
 
 pub fn reap_one() -> Option<(Pid, WaitStatus)> {
     wait(WaitOptions::NOHANG).ok().flatten()
+}
+
+pub fn exit_of(status: WaitStatus) -> Exit {
+    status.terminating_signal().map_or_else(|| Exit::Code(status.exit_status().unwrap_or(-1)), Exit::Signal)
+}
+
+/// Kills and reaps all of the executor's descendants. One that has only been signalled may still be in a write.
+pub fn clear() {
+    let deadline = Instant::now() + DYING_TIME;
+    loop {
+        kill_descendants(getpid());
+        while reap_one().is_some() {}
+        // It fails once there is no child.
+        if wait(WaitOptions::NOHANG).is_err() || Instant::now() > deadline {
+            return;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// Kills a shell that has not been reaped, its process group and all its descendants.

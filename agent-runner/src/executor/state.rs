@@ -6,7 +6,6 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use crate::link::Command;
-use crate::settings;
 
 /// Shell code that prints what [`State::update`] reads. It has no single quote, so it can go between two.
 pub const SAVE: &str = r#"command pwd; command printf "\\000"; command export -p; command printf "\\000""#;
@@ -23,7 +22,7 @@ pub struct State {
 }
 
 impl State {
-    /// The container's environment, less the executor's settings and what a shell sets or can't name.
+    /// An environment, less what a shell sets or can't name.
     pub fn inherit(environment: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let mut exports = Vec::new();
         for (name, value) in environment {
@@ -67,7 +66,7 @@ impl State {
 fn is_inherited(name: &str) -> bool {
     let is_identifier = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    is_identifier && !name.starts_with(settings::PREFIX) && !matches!(name, "PWD" | "OLDPWD" | "SHLVL" | "_")
+    is_identifier && !matches!(name, "PWD" | "OLDPWD" | "SHLVL" | "_")
 }
 
 fn quote(bytes: &[u8]) -> Vec<u8> {
@@ -80,8 +79,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn settings_and_names_that_a_shell_would_refuse_are_not_inherited() {
-        let environment = [("A", "it's"), ("AGENTRUN_X", "1"), ("a.b", "1"), ("1a", "1"), ("", "1"), ("PWD", "/")];
+    fn names_that_a_shell_would_refuse_are_not_inherited() {
+        let environment = [("A", "it's"), ("a.b", "1"), ("1a", "1"), ("", "1"), ("PWD", "/")];
         let state = State::inherit(environment.map(|(name, value)| (name.into(), value.into())));
         assert_eq!(state.exports, b"export A='it'\\''s'\n");
     }

@@ -1,23 +1,89 @@
 //! What the runner and the executor say to each other. Both are the same binary, so there is no version.
 //!
-//! The runner sends one [`Request`] at a time, and the executor speaks only to answer it.
+//! The runner sends one [`Request`] at a time, and the executor speaks only to answer it. An answer is any number
+//! of frames, and then one [`Response`] that [ends it](Response::is_last).
 
 pub mod frame;
 
+use agentrun_protocol::archive::Stats;
+use agentrun_protocol::assignment::Workspace;
+use agentrun_protocol::journal::Stream;
 use serde::{Deserialize, Serialize};
 
 /// How much is kept from the start of a command's output, and again from its end.
 pub const KEPT_OUTPUT_BYTES: usize = 8 << 10;
+/// The most of a file or an archive that goes in one frame.
+pub const CHUNK_BYTES: usize = 256 << 10;
+/// The largest file that is read or written whole.
+pub const MAX_FILE_BYTES: usize = 32 << 20;
+pub const MAX_LISTED: usize = 500;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// Makes the input and output directories, and names them to all that runs later. It has no answer.
+    Enter(Workspace),
     /// Answered by two frames of bytes, the head and the tail of the output, and then [`Response::Finished`].
     Run(Command),
+    /// Answered by all that the program prints, and then [`Response::Finished`].
+    Program {
+        argv: Vec<String>,
+        directory: String,
+    },
+    /// Answered by the file's bytes and [`Response::Done`].
+    Read {
+        path: String,
+        max_bytes: usize,
+    },
+    /// Followed by the file's bytes and [`Request::End`]. Answered by [`Response::Done`].
+    Write {
+        path: String,
+    },
+    /// Answered by [`Response::Listed`].
+    List {
+        path: String,
+        depth: usize,
+    },
+    /// Followed by an archive and [`Request::End`]. Answered by [`Response::Moved`].
+    Unpack {
+        directory: String,
+    },
+    /// Answered by an archive of the outputs and [`Response::Moved`], or by [`Response::Done`] if there are none.
+    Pack(Workspace),
+    /// Kills every process. Answered by [`Response::Done`].
+    Quiesce,
+    End,
+    /// Brings the answer to an early end. It may cross that end on the way, and is then ignored.
+    Interrupt,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
-    Finished { exit: Exit, omitted: u64 },
+    /// The program's next bytes are from this stream.
+    From(Stream),
+    Finished {
+        exit: Exit,
+        omitted: u64,
+    },
+    Done,
+    Listed(Listing),
+    Moved(Stats),
+    /// Takes the place of any ending but `Finished`.
+    Failed(String),
+}
+
+impl Response {
+    pub fn is_last(&self) -> bool {
+        !matches!(self, Self::From(_))
+    }
+}
+
+/// What is in a folder, without the names that start with a dot.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    /// Relative paths, sorted. A folder's ends with a slash.
+    pub entries: Vec<String>,
+    /// There were more than [`MAX_LISTED`], and the deepest were left out.
+    pub truncated: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -50,7 +50,13 @@ async fn nonsense_from_the_executor_stops_the_attempt() {
         let mut pod = Pod::without_executor(&gateway);
         let mut socket = pod.connect().await.unwrap();
         socket.set_nonblocking(true).unwrap();
-        until("the request", || (&socket).read(&mut [0; 4096]).is_ok()).await;
+        let mut requests = Vec::new();
+        until("the command", || {
+            // It ends with an error once it has read all that there is for now.
+            let _ = (&socket).read_to_end(&mut requests);
+            String::from_utf8_lossy(&requests).contains(r#"{"Run":"#)
+        })
+        .await;
         socket.write_all(nonsense).unwrap();
         let message = pod.fails().await;
         assert!(message.starts_with("lost the executor") && message.contains(cause), "{message}");

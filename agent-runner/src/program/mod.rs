@@ -1,0 +1,100 @@
+//! A run that is a program in place of an agent.
+
+mod transcript;
+
+use std::time::Duration;
+
+use agentrun_protocol::assignment::Workspace;
+use agentrun_protocol::journal::{Event, Outcome, Stream};
+use agentrun_protocol::text;
+use anyhow::Result;
+use tokio::time::{Instant, timeout_at};
+
+use self::transcript::Transcript;
+use crate::journal::Journal;
+use crate::link::frame::Frame;
+use crate::link::{CHUNK_BYTES, Exit, Request, Response};
+use crate::sandbox::{self, MAX_CAUSE_BYTES, Sandbox};
+
+/// Output waits this long for more to share its record.
+const GATHER_TIME: Duration = Duration::from_millis(100);
+const MAX_ANSWER_BYTES: usize = 16 << 10;
+const MAX_ANSWER_FILE_BYTES: usize = 1 << 20;
+/// How much of the end of standard error goes into a failure's message.
+const STDERR_BYTES: usize = 600;
+
+/// Dropping the future kills the program, and journals what it had printed.
+pub async fn run(sandbox: &Sandbox, journal: &mut Journal, argv: &[String], workspace: &Workspace) -> Result<Outcome> {
+    // A later attempt must know that the program may have had effects.
+    journal.append(Event::Started { command: argv.into() });
+    journal.durable().await?;
+    let mut recorder = Recorder { journal, transcript: Transcript::default() };
+    let exit =
+        recorder.follow(sandbox, Request::Program { argv: argv.into(), directory: workspace.path.clone() }).await?;
+    let stdout = recorder.transcript.end_of(Stream::Stdout, MAX_ANSWER_BYTES).to_owned();
+    let mut outcome = judge(argv, exit, recorder.transcript.end_of(Stream::Stderr, STDERR_BYTES));
+    drop(recorder);
+
+    let file = sandbox.read_file(&format!("{}/answer.txt", workspace.output_path), MAX_ANSWER_FILE_BYTES).await?;
+    let answer =
+        file.map_or(stdout, |bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into());
+    outcome.answer = (!answer.is_empty()).then_some(answer);
+    Ok(outcome)
+}
+
+struct Recorder<'a> {
+    journal: &'a mut Journal,
+    transcript: Transcript,
+}
+
+impl Recorder<'_> {
+    /// Reads nothing while a record is being stored, which holds back a program that prints faster than that.
+    async fn follow(&mut self, sandbox: &Sandbox, request: Request) -> Result<Exit> {
+        // Only the run's deadline bounds a program's silence.
+        let mut exchange = sandbox.ask(request, Duration::MAX);
+        let (mut stream, mut due) = (Stream::Stdout, None);
+        loop {
+            let frame = match due {
+                None => Some(exchange.next().await?),
+                Some(due) => timeout_at(due, exchange.next()).await.ok().transpose()?,
+            };
+            match frame {
+                Some(Frame::Json(Response::From(next))) => stream = next,
+                Some(Frame::Json(Response::Finished { exit, .. })) => return Ok(exit),
+                Some(Frame::Bytes(bytes)) if bytes.len() <= CHUNK_BYTES => {
+                    self.transcript.push(stream, &bytes);
+                    due.get_or_insert_with(|| Instant::now() + GATHER_TIME);
+                }
+                Some(_) => return Err(sandbox::nonsense()),
+                None => {}
+            }
+            if due.take_if(|due| *due <= Instant::now() || self.transcript.has_a_record()).is_some() {
+                self.transcript.take().for_each(|event| self.journal.append(event));
+                self.journal.durable().await?;
+            }
+        }
+    }
+}
+
+impl Drop for Recorder<'_> {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.transcript).finish().into_iter().for_each(|event| self.journal.append(event));
+    }
+}
+
+fn judge(argv: &[String], exit: Exit, stderr: &str) -> Outcome {
+    let name = text::one_line(argv.first().map_or("", String::as_str), 200);
+    let (exit_code, what) = match exit {
+        Exit::Code(code) => (Some(code), format!("exited with code {code}")),
+        Exit::Signal(signal) => (Some(signal.saturating_add(128)), format!("was killed by signal {signal}")),
+        Exit::NotStarted(cause) => (None, format!("can't be started: {}", text::one_line(&cause, MAX_CAUSE_BYTES))),
+        Exit::TimedOut => (None, "timed out".into()),
+    };
+    let succeeded = exit_code == Some(0);
+    let mut message = format!("{name} {what}");
+    if !succeeded && !stderr.is_empty() {
+        message = format!("{message}: {}", text::one_line(stderr, 2 * STDERR_BYTES));
+    }
+    let reason = if succeeded { "Completed" } else { "CommandFailed" };
+    Outcome { succeeded, reason: reason.into(), message, exit_code, ..Outcome::default() }
+}

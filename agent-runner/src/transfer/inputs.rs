@@ -1,0 +1,96 @@
+//! From the gateway: inputs into the sandbox, and skills onto the runner's own disk.
+
+use std::io;
+use std::path::Path;
+
+use agentrun_protocol::archive::{self, Limits, Links, Stats};
+use agentrun_protocol::assignment::{Assignment, Transfer};
+use agentrun_protocol::client::{self, Client, patiently};
+use agentrun_protocol::journal::Outcome;
+use anyhow::Result;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{STALL_TIMEOUT, add};
+use crate::link::frame::Frame;
+use crate::link::{Request, Response};
+use crate::sandbox::{self, PATIENCE, Sandbox};
+
+/// Unpacks the inputs in order. With none, it doesn't wait for the executor.
+pub async fn stage(client: &Client, sandbox: &Sandbox, assignment: &Assignment) -> Result<Result<Stats, Outcome>> {
+    let mut total = Stats::default();
+    for input in &assignment.inputs {
+        let directory = format!("{}/{}", assignment.workspace.input_path, input.directory);
+        let once = || async {
+            let mut body = open(client, input).await?;
+            let exchange = sandbox.ask(Request::Unpack { directory: directory.clone() }, PATIENCE);
+            while let Some(chunk) = next_chunk(&mut body).await?
+                && exchange.send(&chunk).await
+            {}
+            Ok(match exchange.end().await {
+                Ok(Frame::Json(Response::Moved(stats))) => Ok(Ok(stats)),
+                other => other.and_then(sandbox::failure),
+            })
+        };
+        match settle(input, patiently(once).await)? {
+            Ok(stats) => add(&mut total, &stats),
+            Err(outcome) => return Ok(Err(outcome)),
+        }
+    }
+    Ok(Ok(total))
+}
+
+/// Unpacks one source under `root`, in the folder that the transfer names.
+pub async fn fetch(client: &Client, source: &Transfer, root: &Path, limits: Limits) -> Result<Result<Stats, Outcome>> {
+    let once = || async {
+        let mut body = open(client, source).await?;
+        let (chunks, mut receiver) = mpsc::channel::<io::Result<Bytes>>(1);
+        let stream = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+        let reader = SyncIoBridge::new(StreamReader::new(stream));
+        let (root, directory) = (root.to_owned(), source.directory.clone());
+        // The runner's container holds its token, so no link may lead out of the folder.
+        let unpacking = tokio::task::spawn_blocking(move || {
+            archive::unpack(reader, &root.join(directory), Links::Confined, limits)
+        });
+        let feeding = async move {
+            while let Some(chunk) = next_chunk(&mut body).await?
+                && chunks.send(Ok(chunk)).await.is_ok()
+            {}
+            Ok::<_, client::Error>(())
+        };
+        // Both end before another try begins to write the same files.
+        let (fed, unpacked) = tokio::join!(feeding, unpacking);
+        fed.map(|()| Ok(unpacked?.map_err(|error| error.to_string())))
+    };
+    settle(source, patiently(once).await)
+}
+
+async fn open(client: &Client, transfer: &Transfer) -> Result<Incoming, client::Error> {
+    timeout(STALL_TIMEOUT, client.download(&transfer.source)).await.map_err(client::Error::outage)?
+}
+
+async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, client::Error> {
+    let frame = timeout(STALL_TIMEOUT, body.frame()).await.map_err(client::Error::outage)?;
+    Ok(frame.transpose().map_err(client::Error::outage)?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+/// A refusal from either end would meet another attempt too, so it ends the run.
+fn settle(
+    transfer: &Transfer,
+    ending: Result<Result<Result<Stats, String>>, client::Error>,
+) -> Result<Result<Stats, Outcome>> {
+    let unpacked = match ending {
+        Err(client::Error::Refused(refusal)) => Err(refusal.message),
+        ending => ending??,
+    };
+    let (list, index) = transfer.source.rsplit_once('.').unwrap_or_default();
+    Ok(unpacked.map_err(|cause| Outcome {
+        reason: "InputFailed".into(),
+        message: format!("spec.{list}[{index}]: {cause}"),
+        ..Outcome::default()
+    }))
+}
