@@ -18,7 +18,7 @@ async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
 }
 
 /// For conditions outside this process, which can only be polled.
-async fn until(what: &str, condition: impl Fn() -> bool) {
+async fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let mut ticks = tokio::time::interval(std::time::Duration::from_millis(5));
     soon(what, async {
         while !condition() {
