@@ -28,6 +28,10 @@ fn tidy(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.remove("nullable");
     schema.remove("default");
+    // The server does not check the format, and a number that is too large would make the object unreadable.
+    if schema.get("format").is_some_and(|format| format == "int32") {
+        schema.entry("maximum").or_insert(i32::MAX.into());
+    }
     if let Some(Value::Array(choices)) = schema.get_mut("enum") {
         choices.retain(|choice| !choice.is_null());
     }

@@ -39,7 +39,7 @@ pub struct ModelSpec {
     pub api_key_secret_ref: Option<SecretKeyRef>,
     /// A ModelEndpoint, in place of protocol, baseUrl and apiKeySecretRef.
     pub endpoint_ref: Option<LocalRef>,
-    /// The sampling temperature. By default none is sent.
+    /// The sampling temperature, a number such as 0.7. By default none is sent.
     pub temperature: Option<Decimal>,
     /// The most tokens that one reply may have.
     #[schemars(range(min = 1))]

@@ -10,12 +10,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-fn number_or_string(pattern: &str) -> Schema {
+fn number_or_string(pattern: &str, minimum: f64) -> Schema {
     json_schema!({
         "x-kubernetes-preserve-unknown-fields": true,
         "pattern": pattern,
         "maxLength": 32,
-        "minimum": 0,
+        "minimum": minimum,
         "maxItems": 0,
         "maxProperties": 0,
         "not": {"enum": [true, false, [], {}]},
@@ -56,7 +56,7 @@ impl JsonSchema for Decimal {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        number_or_string(r"^[0-9]+(\.[0-9]+)?$")
+        number_or_string(r"^[0-9]+(\.[0-9]+)?$", 0.0)
     }
 }
 
@@ -109,18 +109,13 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
-impl JsonSchema for Quantity {
-    fn inline_schema() -> bool {
-        true
-    }
+/// At least a megabyte: Kubernetes reads a limit of zero as none, and `512m` as half a byte.
+pub(crate) fn size(_: &mut SchemaGenerator) -> Schema {
+    number_or_string(r"^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$", 1e6)
+}
 
-    fn schema_name() -> Cow<'static, str> {
-        "Quantity".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        number_or_string(r"^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$")
-    }
+pub(crate) fn cores(_: &mut SchemaGenerator) -> Schema {
+    number_or_string(r"^[1-9][0-9]*(m|\.[0-9]+)?$|^0\.[0-9]{0,2}[1-9][0-9]*$", 0.001)
 }
 
 #[cfg(test)]

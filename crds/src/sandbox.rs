@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use kube::{CustomResource, KubeSchema};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
 use crate::common::{OBJECT_NAME, relative_path_rule, rule};
+use crate::number::{cores, size};
 use crate::{LocalRef, Quantity};
 
 /// The sandbox. Its fields override the profile's, which override the chart's defaults.
@@ -53,6 +54,8 @@ pub struct SandboxSettings {
     #[schemars(range(min = 16, max = 65536))]
     pub max_processes: Option<i32>,
     /// The size of /tmp, whose files count as memory. The default is 256Mi.
+    #[serde(default)]
+    #[schemars(schema_with = "size")]
     pub tmp_size: Option<Quantity>,
     /// The volume that holds the run's files.
     pub workspace: Option<Workspace>,
@@ -63,10 +66,15 @@ pub struct SandboxSettings {
     #[schemars(length(max = 128))]
     pub env: Option<Vec<EnvVar>>,
     /// Extra labels for the pod.
-    #[schemars(extend("maxProperties" = 32))]
+    #[serde(default)]
+    #[schemars(schema_with = "label_map")]
     #[x_kube(validation = rule(
         "self.all(key, !key.startsWith('agentrun.dev/'))",
         "labels under agentrun.dev/ are set by the operator",
+    ))]
+    #[x_kube(validation = rule(
+        "self.all(key, key.matches('^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))",
+        "each key must be a label name, such as team or example.com/team",
     ))]
     pub pod_labels: Option<BTreeMap<String, String>>,
     /// Labels that the pod's node must have.
@@ -84,12 +92,33 @@ pub struct SandboxSettings {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resources {
-    /// Hard limits by resource name, as for a container.
-    #[schemars(extend("maxProperties" = 16))]
-    pub limits: Option<BTreeMap<String, Quantity>>,
+    /// Hard limits, as for a container.
+    pub limits: Option<Amounts>,
     /// What the scheduler sets aside. A request above its limit is lowered to the limit.
-    #[schemars(extend("maxProperties" = 16))]
-    pub requests: Option<BTreeMap<String, Quantity>>,
+    pub requests: Option<Amounts>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Amounts {
+    /// Cores, such as 2, 0.5 or 250m.
+    #[schemars(schema_with = "cores")]
+    pub cpu: Option<Quantity>,
+    /// Memory, such as 512Mi or 4Gi.
+    #[schemars(schema_with = "size")]
+    pub memory: Option<Quantity>,
+    /// Space on the node's own disk, such as 10Gi.
+    #[schemars(schema_with = "size")]
+    pub ephemeral_storage: Option<Quantity>,
+}
+
+impl Amounts {
+    /// Those that are set, by their Kubernetes names.
+    pub fn by_name(&self) -> BTreeMap<&'static str, &Quantity> {
+        let all = [("cpu", &self.cpu), ("memory", &self.memory), ("ephemeral-storage", &self.ephemeral_storage)];
+        all.into_iter().filter_map(|(name, amount)| Some((name, amount.as_ref()?))).collect()
+    }
 }
 
 #[skip_serializing_none]
@@ -106,6 +135,8 @@ pub struct Workspace {
     /// Use the node's disk and no claim. The run then can't go on after losing its pod.
     pub ephemeral: Option<bool>,
     /// The size of the claim that is made for the run, or of the ephemeral volume. The default is 1Gi.
+    #[serde(default)]
+    #[schemars(schema_with = "size")]
     pub size: Option<Quantity>,
     /// The claim's StorageClass. The default is the chart's, or else the cluster's.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
@@ -141,9 +172,15 @@ pub struct Mount {
     pub sub_path: Option<String>,
 }
 
+fn label_map(_: &mut SchemaGenerator) -> Schema {
+    let value =
+        json_schema!({"type": "string", "maxLength": 63, "pattern": "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"});
+    json_schema!({"type": "object", "maxProperties": 32, "additionalProperties": value})
+}
+
 fn mount_path_rule() -> kube::core::Rule {
     rule(
-        "self.matches('^(/[^/:.][^/:]*)+$') && !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')",
+        "self.matches('^(/[^/:.][^/:]*)+$') && !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')",
         "must be an absolute path such as /workspace, with no trailing slash or part that starts with a dot, \
          and not /tmp or a system directory",
     )

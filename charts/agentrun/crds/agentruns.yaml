@@ -305,6 +305,7 @@ spec:
                   deadlineSeconds:
                     description: How long the run may take, from status.startTime. By default there is no limit.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
                     type: integer
                   maxAttempts:
@@ -317,8 +318,8 @@ spec:
                     type: integer
                   maxCostUSD:
                     description: >-
-                      The most that the calls may cost, checked in the same way. It needs pricing on
-                      the model or its endpoint.
+                      The most that the calls may cost, as a number such as 2.50, checked in the same
+                      way. It needs pricing on the model or its endpoint.
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
@@ -382,6 +383,7 @@ spec:
                       the server says so; set this for a server that drops old messages silently, as
                       Ollama does.
                     format: int32
+                    maximum: 2147483647
                     minimum: 256.0
                     type: integer
                   endpointRef:
@@ -402,6 +404,7 @@ spec:
                   maxOutputTokens:
                     description: The most tokens that one reply may have.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1.0
                     type: integer
                   name:
@@ -480,7 +483,7 @@ spec:
                     - Anthropic
                     type: string
                   temperature:
-                    description: The sampling temperature. By default none is sent.
+                    description: The sampling temperature, a number such as 0.7. By default none is sent.
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
@@ -607,6 +610,7 @@ spec:
                                     Weight associated with matching the corresponding nodeSelectorTerm, in the
                                     range 1-100.
                                   format: int32
+                                  maximum: 2147483647
                                   type: integer
                               required:
                               - preference
@@ -861,6 +865,7 @@ spec:
                                     weight associated with matching the corresponding podAffinityTerm, in the range
                                     1-100.
                                   format: int32
+                                  maximum: 2147483647
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1189,6 +1194,7 @@ spec:
                                     weight associated with matching the corresponding podAffinityTerm, in the range
                                     1-100.
                                   format: int32
+                                  maximum: 2147483647
                                   type: integer
                               required:
                               - podAffinityTerm
@@ -1424,7 +1430,7 @@ spec:
                               that starts with a dot, and not /tmp or a system directory
                             rule: >-
                               self.matches('^(/[^/:.][^/:]*)+$') &&
-                              !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                              !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                         subPath:
                           description: The folder of the volume to mount, if not all of it.
                           maxLength: 1024
@@ -1446,6 +1452,8 @@ spec:
                     type: object
                   podLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Extra labels for the pod.
                     maxProperties: 32
@@ -1453,6 +1461,10 @@ spec:
                     x-kubernetes-validations:
                     - message: labels under agentrun.dev/ are set by the operator
                       rule: self.all(key, !key.startsWith('agentrun.dev/'))
+                    - message: each key must be a label name, such as team or example.com/team
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   priorityClassName:
                     description: The pod's PriorityClass.
                     maxLength: 253
@@ -1475,40 +1487,98 @@ spec:
                       memory and one CPU.
                     properties:
                       limits:
-                        additionalProperties:
-                          maxItems: 0
-                          maxLength: 32
-                          maxProperties: 0
-                          minimum: 0.0
-                          not:
-                            enum:
-                            - true
-                            - false
-                            - []
-                            - {}
-                          pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
-                          x-kubernetes-preserve-unknown-fields: true
-                        description: Hard limits by resource name, as for a container.
-                        maxProperties: 16
+                        description: Hard limits, as for a container.
+                        properties:
+                          cpu:
+                            description: Cores, such as 2, 0.5 or 250m.
+                            maxItems: 0
+                            maxLength: 32
+                            maxProperties: 0
+                            minimum: 0.001
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^[1-9][0-9]*(m|\.[0-9]+)?$|^0\.[0-9]{0,2}[1-9][0-9]*$
+                            x-kubernetes-preserve-unknown-fields: true
+                          ephemeral-storage:
+                            description: Space on the node's own disk, such as 10Gi.
+                            maxItems: 0
+                            maxLength: 32
+                            maxProperties: 0
+                            minimum: 1000000.0
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            description: Memory, such as 512Mi or 4Gi.
+                            maxItems: 0
+                            maxLength: 32
+                            maxProperties: 0
+                            minimum: 1000000.0
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                            x-kubernetes-preserve-unknown-fields: true
                         type: object
                       requests:
-                        additionalProperties:
-                          maxItems: 0
-                          maxLength: 32
-                          maxProperties: 0
-                          minimum: 0.0
-                          not:
-                            enum:
-                            - true
-                            - false
-                            - []
-                            - {}
-                          pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
-                          x-kubernetes-preserve-unknown-fields: true
                         description: >-
                           What the scheduler sets aside. A request above its limit is lowered to the
                           limit.
-                        maxProperties: 16
+                        properties:
+                          cpu:
+                            description: Cores, such as 2, 0.5 or 250m.
+                            maxItems: 0
+                            maxLength: 32
+                            maxProperties: 0
+                            minimum: 0.001
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^[1-9][0-9]*(m|\.[0-9]+)?$|^0\.[0-9]{0,2}[1-9][0-9]*$
+                            x-kubernetes-preserve-unknown-fields: true
+                          ephemeral-storage:
+                            description: Space on the node's own disk, such as 10Gi.
+                            maxItems: 0
+                            maxLength: 32
+                            maxProperties: 0
+                            minimum: 1000000.0
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            description: Memory, such as 512Mi or 4Gi.
+                            maxItems: 0
+                            maxLength: 32
+                            maxProperties: 0
+                            minimum: 1000000.0
+                            not:
+                              enum:
+                              - true
+                              - false
+                              - []
+                              - {}
+                            pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                            x-kubernetes-preserve-unknown-fields: true
                         type: object
                     type: object
                   runtimeClassName:
@@ -1521,14 +1591,14 @@ spec:
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
-                    minimum: 0.0
+                    minimum: 1000000.0
                     not:
                       enum:
                       - true
                       - false
                       - []
                       - {}
-                    pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
+                    pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
                     x-kubernetes-preserve-unknown-fields: true
                   tolerations:
                     description: The pod's tolerations.
@@ -1593,7 +1663,7 @@ spec:
                             that starts with a dot, and not /tmp or a system directory
                           rule: >-
                             self.matches('^(/[^/:.][^/:]*)+$') &&
-                            !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                            !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                       outputPath:
                         description: >-
                           The directory that is kept as the run's outputs, within path. The default is
@@ -1606,7 +1676,7 @@ spec:
                             that starts with a dot, and not /tmp or a system directory
                           rule: >-
                             self.matches('^(/[^/:.][^/:]*)+$') &&
-                            !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                            !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                       path:
                         description: >-
                           Where the volume is mounted, and where commands start. The default is
@@ -1619,7 +1689,7 @@ spec:
                             that starts with a dot, and not /tmp or a system directory
                           rule: >-
                             self.matches('^(/[^/:.][^/:]*)+$') &&
-                            !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                            !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                       size:
                         description: >-
                           The size of the claim that is made for the run, or of the ephemeral volume. The
@@ -1627,14 +1697,14 @@ spec:
                         maxItems: 0
                         maxLength: 32
                         maxProperties: 0
-                        minimum: 0.0
+                        minimum: 1000000.0
                         not:
                           enum:
                           - true
                           - false
                           - []
                           - {}
-                        pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
+                        pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
                         x-kubernetes-preserve-unknown-fields: true
                       storageClassName:
                         description: The claim's StorageClass. The default is the chart's, or else the cluster's.
@@ -1691,6 +1761,7 @@ spec:
               attempts:
                 description: How many pods the run has had.
                 format: int32
+                maximum: 2147483647
                 type: integer
               claimName:
                 description: The PersistentVolumeClaim that holds the workspace.
@@ -1755,6 +1826,7 @@ spec:
               crashes:
                 description: How many of those crashed. This is what limits.maxAttempts bounds.
                 format: int32
+                maximum: 2147483647
                 type: integer
               dataID:
                 description: What the run's data is stored under.
@@ -1845,6 +1917,7 @@ spec:
                   steps:
                     description: Replies from the model.
                     format: int32
+                    maximum: 2147483647
                     type: integer
                   totalTokens:
                     description: Their sum.
@@ -1877,6 +1950,7 @@ spec:
                   exitCode:
                     description: The exit code of spec.command.
                     format: int32
+                    maximum: 2147483647
                     type: integer
                   message:
                     description: Becomes status.message.
@@ -1889,6 +1963,7 @@ spec:
                       attempt:
                         description: The attempt that stored them.
                         format: int32
+                        maximum: 2147483647
                         type: integer
                       bytes:
                         description: The sum of their sizes.

@@ -117,6 +117,7 @@ spec:
                                 Weight associated with matching the corresponding nodeSelectorTerm, in the
                                 range 1-100.
                               format: int32
+                              maximum: 2147483647
                               type: integer
                           required:
                           - preference
@@ -371,6 +372,7 @@ spec:
                                 weight associated with matching the corresponding podAffinityTerm, in the range
                                 1-100.
                               format: int32
+                              maximum: 2147483647
                               type: integer
                           required:
                           - podAffinityTerm
@@ -699,6 +701,7 @@ spec:
                                 weight associated with matching the corresponding podAffinityTerm, in the range
                                 1-100.
                               format: int32
+                              maximum: 2147483647
                               type: integer
                           required:
                           - podAffinityTerm
@@ -934,7 +937,7 @@ spec:
                           that starts with a dot, and not /tmp or a system directory
                         rule: >-
                           self.matches('^(/[^/:.][^/:]*)+$') &&
-                          !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                          !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                     subPath:
                       description: The folder of the volume to mount, if not all of it.
                       maxLength: 1024
@@ -956,6 +959,8 @@ spec:
                 type: object
               podLabels:
                 additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
                 description: Extra labels for the pod.
                 maxProperties: 32
@@ -963,6 +968,10 @@ spec:
                 x-kubernetes-validations:
                 - message: labels under agentrun.dev/ are set by the operator
                   rule: self.all(key, !key.startsWith('agentrun.dev/'))
+                - message: each key must be a label name, such as team or example.com/team
+                  rule: >-
+                    self.all(key,
+                    key.matches('^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
               priorityClassName:
                 description: The pod's PriorityClass.
                 maxLength: 253
@@ -974,40 +983,98 @@ spec:
                   memory and one CPU.
                 properties:
                   limits:
-                    additionalProperties:
-                      maxItems: 0
-                      maxLength: 32
-                      maxProperties: 0
-                      minimum: 0.0
-                      not:
-                        enum:
-                        - true
-                        - false
-                        - []
-                        - {}
-                      pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
-                      x-kubernetes-preserve-unknown-fields: true
-                    description: Hard limits by resource name, as for a container.
-                    maxProperties: 16
+                    description: Hard limits, as for a container.
+                    properties:
+                      cpu:
+                        description: Cores, such as 2, 0.5 or 250m.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 0.001
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[1-9][0-9]*(m|\.[0-9]+)?$|^0\.[0-9]{0,2}[1-9][0-9]*$
+                        x-kubernetes-preserve-unknown-fields: true
+                      ephemeral-storage:
+                        description: Space on the node's own disk, such as 10Gi.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 1000000.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: Memory, such as 512Mi or 4Gi.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 1000000.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                   requests:
-                    additionalProperties:
-                      maxItems: 0
-                      maxLength: 32
-                      maxProperties: 0
-                      minimum: 0.0
-                      not:
-                        enum:
-                        - true
-                        - false
-                        - []
-                        - {}
-                      pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
-                      x-kubernetes-preserve-unknown-fields: true
                     description: >-
                       What the scheduler sets aside. A request above its limit is lowered to the
                       limit.
-                    maxProperties: 16
+                    properties:
+                      cpu:
+                        description: Cores, such as 2, 0.5 or 250m.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 0.001
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[1-9][0-9]*(m|\.[0-9]+)?$|^0\.[0-9]{0,2}[1-9][0-9]*$
+                        x-kubernetes-preserve-unknown-fields: true
+                      ephemeral-storage:
+                        description: Space on the node's own disk, such as 10Gi.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 1000000.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: Memory, such as 512Mi or 4Gi.
+                        maxItems: 0
+                        maxLength: 32
+                        maxProperties: 0
+                        minimum: 1000000.0
+                        not:
+                          enum:
+                          - true
+                          - false
+                          - []
+                          - {}
+                        pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
                 type: object
               runtimeClassName:
@@ -1020,14 +1087,14 @@ spec:
                 maxItems: 0
                 maxLength: 32
                 maxProperties: 0
-                minimum: 0.0
+                minimum: 1000000.0
                 not:
                   enum:
                   - true
                   - false
                   - []
                   - {}
-                pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
+                pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
                 x-kubernetes-preserve-unknown-fields: true
               tolerations:
                 description: The pod's tolerations.
@@ -1092,7 +1159,7 @@ spec:
                         that starts with a dot, and not /tmp or a system directory
                       rule: >-
                         self.matches('^(/[^/:.][^/:]*)+$') &&
-                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                        !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                   outputPath:
                     description: >-
                       The directory that is kept as the run's outputs, within path. The default is
@@ -1105,7 +1172,7 @@ spec:
                         that starts with a dot, and not /tmp or a system directory
                       rule: >-
                         self.matches('^(/[^/:.][^/:]*)+$') &&
-                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                        !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                   path:
                     description: >-
                       Where the volume is mounted, and where commands start. The default is
@@ -1118,7 +1185,7 @@ spec:
                         that starts with a dot, and not /tmp or a system directory
                       rule: >-
                         self.matches('^(/[^/:.][^/:]*)+$') &&
-                        !self.matches('^/(tmp|usr|etc|(proc|sys|dev|bin|lib)(/.*)?)$')
+                        !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
                   size:
                     description: >-
                       The size of the claim that is made for the run, or of the ephemeral volume. The
@@ -1126,14 +1193,14 @@ spec:
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
-                    minimum: 0.0
+                    minimum: 1000000.0
                     not:
                       enum:
                       - true
                       - false
                       - []
                       - {}
-                    pattern: ^[0-9]+(\.[0-9]+)?(m|k|M|G|T|P|Ki|Mi|Gi|Ti|Pi)?$
+                    pattern: ^[1-9][0-9]*(\.[0-9]+)?[MGT]i?$|^0\.[0-9]?[1-9][0-9]*[GT]i?$|^[1-9][0-9]{6,}$
                     x-kubernetes-preserve-unknown-fields: true
                   storageClassName:
                     description: The claim's StorageClass. The default is the chart's, or else the cluster's.

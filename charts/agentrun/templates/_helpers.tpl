@@ -29,8 +29,7 @@ labels:
 {{/* The file that the controller and the gateway read. */}}
 {{- define "agentrun.config" -}}
 {{- $defaults := dict "image" (include "agentrun.image" (list . "sandbox")) }}
-{{- with .Values.storageClassName }}{{ $_ := set $defaults "workspace" (dict "storageClassName" .) }}{{ end }}
-{{- if not .Values.sandbox.runtimeClassName }}{{ fail "sandbox.runtimeClassName must name a RuntimeClass: a sandbox never runs on the default runtime" }}{{ end -}}
+{{- with .Values.storageClassName }}{{ $_ := set $defaults "workspace" (dict "storageClassName" .) }}{{ end -}}
 namespaces: {{ toJson (uniq .Values.namespaces) }}
 gateway:
   namespace: {{ .Release.Namespace | quote }}

@@ -8,7 +8,7 @@ kind: ServiceAccount
 metadata:
   {{- include "agentrun.metadata" (list $ $component) | nindent 2 }}
 {{- $everywhere := ternary $rules.served list (empty $.Values.namespaces) }}
-{{- include "agentrun.grant" (dict "name" $name "rules" (concat $rules.cluster $everywhere) "subjects" $subjects) }}
+{{- include "agentrun.grant" (dict "name" (print $name "." $.Release.Namespace) "rules" (concat $rules.cluster $everywhere) "subjects" $subjects) }}
 {{- range uniq $.Values.namespaces }}
 {{- include "agentrun.grant" (dict "name" $name "namespace" . "rules" $rules.served "subjects" $subjects) }}
 {{- end }}
@@ -26,7 +26,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $prefix }}-{{ $role }}
+  name: {{ $prefix }}-{{ $role }}.{{ $.Release.Namespace }}
   labels:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:

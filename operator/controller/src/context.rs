@@ -37,6 +37,13 @@ impl Hindrance {
         Self::Blocked(agentrun_crds::Cause::new(reason, message))
     }
 
+    pub fn with_reason(self, reason: &str) -> Self {
+        match self {
+            Self::Blocked(cause) => Self::blocked(reason, cause.message),
+            other => other,
+        }
+    }
+
     /// Separates what belongs in the status from what fails the pass.
     pub fn split<T>(result: Result<T, Self>) -> kube::Result<Result<T, agentrun_crds::Cause>> {
         match result {

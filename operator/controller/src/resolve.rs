@@ -22,10 +22,11 @@ pub const WAITING_FOR_RUN: &str = "WaitingForRun";
 pub const WAITING_FOR_UPLOAD: &str = "WaitingForUpload";
 pub const DEPENDENCY_FAILED: &str = "DependencyFailed";
 pub const INVALID_SPEC: &str = "InvalidSpec";
+pub const WORKSPACE_LOST: &str = "WorkspaceLost";
 
 /// Whether no change to any other object could help.
 pub fn is_fatal(cause: &Cause) -> bool {
-    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INVALID_SPEC)
+    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INVALID_SPEC | WORKSPACE_LOST)
 }
 
 pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {

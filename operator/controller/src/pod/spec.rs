@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use agentrun_crds::{Quantity, Resources, SandboxSettings, labels};
+use agentrun_crds::{Amounts, Quantity, Resources, SandboxSettings, labels};
 use agentrun_protocol::pod::{self as contract, EXECUTOR_PATH};
 use agentrun_service::config::Runner;
 use k8s_openapi::api::core::v1::{
@@ -209,15 +209,15 @@ fn locked_down(uid: i64) -> SecurityContext {
 
 /// Requests are capped at their limits, since a run that lowers a limit shouldn't trip over a default request.
 fn requirements(resources: &Resources) -> ResourceRequirements {
-    let limits = resources.limits.clone().unwrap_or_default();
-    let capped = |name: &String, request: &Quantity| match limits.get(name) {
-        Some(limit) if limit.value() < request.value() => limit.into(),
+    let [limits, requests] = [&resources.limits, &resources.requests]
+        .map(|amounts| amounts.as_ref().map(Amounts::by_name).unwrap_or_default());
+    let capped = |name: &str, request: &Quantity| match limits.get(name) {
+        Some(&limit) if limit.value() < request.value() => limit.into(),
         _ => request.into(),
     };
-    let requests = resources.requests.iter().flatten().map(|(name, request)| (name.clone(), capped(name, request)));
     ResourceRequirements {
-        requests: Some(requests.collect()),
-        limits: Some(limits.iter().map(|(name, limit)| (name.clone(), limit.into())).collect()),
+        requests: Some(requests.iter().map(|(&name, request)| (name.into(), capped(name, request))).collect()),
+        limits: Some(limits.iter().map(|(&name, &limit)| (name.into(), limit.into())).collect()),
         claims: None,
     }
 }

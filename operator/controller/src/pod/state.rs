@@ -37,6 +37,10 @@ pub fn classify(pod: &Pod, warning: Option<&str>, now: Timestamp) -> State {
     if pod.metadata.deletion_timestamp.is_some() {
         return State::Disrupted(deleted());
     }
+    if let Some(cause) = turned_away(status) {
+        // The scheduler may send the next pod to the same node, so that is not tried at once.
+        return if age(pod, now) > SLOW_START { State::Disrupted(cause) } else { State::Blocked(cause) };
+    }
     if let Some(ending) = ending(status, containers) {
         return ending;
     }
@@ -53,8 +57,19 @@ pub fn deleted() -> Cause {
 }
 
 pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
-    let age = pod.metadata.creation_timestamp.as_ref().map(|created| now.duration_since(created.0));
-    age.is_some_and(|age| age > SLOW_START) && classify(pod, None, now) == State::Starting
+    age(pod, now) > SLOW_START && classify(pod, None, now) == State::Starting
+}
+
+fn age(pod: &Pod, now: Timestamp) -> SignedDuration {
+    pod.metadata.creation_timestamp.as_ref().map(|created| now.duration_since(created.0)).unwrap_or_default()
+}
+
+fn turned_away(status: &PodStatus) -> Option<Cause> {
+    let by_admission = |reason: &&str| {
+        reason.starts_with("OutOf") || matches!(*reason, "NodeAffinity" | "NodeShutdown" | "UnexpectedAdmissionError")
+    };
+    let reason = status.reason.as_deref().filter(by_admission)?;
+    Some(Cause::new("Unschedulable", format!("the node turned the pod away ({reason})")))
 }
 
 fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a PodCondition> {
@@ -72,7 +87,11 @@ fn ending(status: &PodStatus, containers: &[ContainerStatus]) -> Option<State> {
 
     if let Some(end) = sandbox.filter(|end| because(end, "StartError")) {
         let error = end.message.as_deref().unwrap_or_default();
-        let message = format!("The sandbox could not start. Its image needs sh on its PATH. The runtime said: {error}");
+        if !["executable", "exec format", "failed to load"].iter().any(|sign| error.contains(sign)) {
+            return crashed("StartError", format!("the sandbox could not start ({error})"));
+        }
+        let message =
+            format!("The sandbox's image needs sh on its PATH, built for the node. The runtime said: {error}");
         return Some(State::Hopeless(Cause::new("ImageUnusable", message)));
     }
     if runner.iter().chain(&sandbox).any(|end| because(&end, "OOMKilled")) {
@@ -119,8 +138,14 @@ fn unschedulable(status: &PodStatus, now: Timestamp) -> Option<Cause> {
     let scheduled = condition(status, "PodScheduled").filter(|scheduled| scheduled.status == "False")?;
     let since = scheduled.last_transition_time.as_ref()?;
     let detail = scheduled.message.as_deref().unwrap_or_default();
-    (now.duration_since(since.0) >= SCHEDULING_GRACE)
-        .then(|| Cause::new("Unschedulable", format!("No node can take the pod yet: {detail}")))
+    let hint = if detail.contains("unbound") {
+        " A claim has no volume: check that its StorageClass (sandbox.workspace.storageClassName, or the default) exists."
+    } else {
+        ""
+    };
+    (now.duration_since(since.0) >= SCHEDULING_GRACE).then(|| {
+        Cause::new("Unschedulable", format!("No node can take the pod yet.{hint} The scheduler said: {detail}"))
+    })
 }
 
 #[cfg(test)]
@@ -138,6 +163,7 @@ mod tests {
     fn each_pod_status_has_its_meaning() {
         let running = || json!({"running": {}});
         let ended = |code, reason| json!({"terminated": {"exitCode": code, "reason": reason}});
+        let unstarted = |error| json!({"terminated": {"exitCode": 128, "reason": "StartError", "message": error}});
         let waiting = |reason| json!({"waiting": {"reason": reason}});
         let unscheduled =
             |since| json!({"conditions": [{"type": "PodScheduled", "status": "False", "lastTransitionTime": since}]});
@@ -148,7 +174,9 @@ mod tests {
             (unscheduled("2026-01-01T00:00:00Z"), "Blocked Unschedulable"),
             (containers(running(), waiting("ImagePullBackOff")), "Blocked ImagePullFailed"),
             (containers(running(), running()), "Running"),
-            (containers(running(), ended(128, "StartError")), "Hopeless ImageUnusable"),
+            (containers(running(), unstarted("error finding executable \"sh\" in PATH")), "Hopeless ImageUnusable"),
+            (containers(running(), unstarted("context canceled")), "Crashed StartError"),
+            (json!({"phase": "Failed", "reason": "OutOfpods"}), "Blocked Unschedulable"),
             (containers(ended(128, "OOMKilled"), ended(128, "Error")), "Crashed OOMKilled"),
             (containers(ended(1, "Error"), ended(137, "Error")), "Crashed SandboxDied"),
             (containers(ended(1, "Error"), ended(0, "Completed")), "Crashed RunnerDied"),

@@ -13,6 +13,7 @@ use kube::{Resource, ResourceExt};
 use crate::context::{Context, Hindrance, post_params};
 use crate::pod::spec::Blueprint;
 use crate::policy;
+use crate::resolve::{INVALID_SPEC, WORKSPACE_LOST};
 
 pub async fn launch(context: &Context, run: &AgentRun) -> Result<Pod, Hindrance> {
     let (namespace, status) = (run.namespace().unwrap_or_default(), run.state());
@@ -42,6 +43,12 @@ pub async fn launch(context: &Context, run: &AgentRun) -> Result<Pod, Hindrance>
     match pods.get_opt(name).await? {
         Some(found) if is_owned(&found, run) => Ok(found),
         Some(_) => Err(in_the_way("Pod", name)),
+        // Only the run's own fields can be at fault, and they can't be changed.
+        None if matches!(&error, kube::Error::Api(status) if status.message.starts_with(&format!("Pod {name:?} is invalid")))
+            && run.spec.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile_ref.is_none()) =>
+        {
+            Err(refusal("Pod", error).with_reason(INVALID_SPEC))
+        }
         None => Err(refusal("Pod", error)),
     }
 }
@@ -64,7 +71,17 @@ async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'
         return Ok(());
     };
     let wanted = blueprint.claim();
-    let Some(found) = claims.get_opt(name).await? else {
+    let found = claims.get_opt(name).await?;
+    // An empty volume in its place would have the model carry on as if its files were there.
+    if run.state().start_time.is_some()
+        && found.as_ref().is_none_or(|claim| claim.metadata.deletion_timestamp.is_some())
+    {
+        return Err(Hindrance::blocked(
+            WORKSPACE_LOST,
+            format!("{KIND} {name} was deleted, and the run's files with it."),
+        ));
+    }
+    let Some(found) = found else {
         let claim = PersistentVolumeClaim { metadata: owned(run, name), spec: Some(wanted), status: None };
         return match claims.create(&post_params(), &claim).await {
             Err(error) if !has_code(&error, 409) => Err(refusal(KIND, error)),

@@ -100,6 +100,9 @@ async fn reconcile(run: Arc<Guarded>, reconciler: Arc<Reconciler>) -> Result<Act
 
 impl Reconciler {
     async fn pass(&self, run: AgentRun) -> Result<Action, Error> {
+        // Until then an earlier attempt's pod could be missed, and a second one started on its workspace.
+        // It fails only while the controller is shutting down.
+        let _ = self.pods.wait_until_ready().await;
         let mut seen = observe::observe(&self.context, &self.pods, run).await?;
         loop {
             match decide(&seen) {

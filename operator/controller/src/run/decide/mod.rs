@@ -66,6 +66,10 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
         show(status, phase, Cause::new(result.reason, result.message));
         status.completion_time.get_or_insert_with(|| stamp(seen.now));
+        // A short run can end before the kubelet has reported its pod as running.
+        if status.progress.is_some() && status.start_time.is_none() {
+            status.start_time = seen.pods.iter().find_map(Pod::creation_timestamp).or(status.completion_time.clone());
+        }
         status.obstacle = None;
         return Step::Rest;
     }
@@ -79,11 +83,12 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
 
 /// Works towards a running pod.
 fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
+    let hindrance = seen.resolution.as_ref().and_then(|resolution| resolution.as_ref().err()).or(seen.refusal.as_ref());
+    if let Some(cause) = hindrance.filter(|cause| resolve::is_fatal(cause)) {
+        fail(status, cause.clone());
+        return Step::Rest;
+    }
     match &seen.resolution {
-        Some(Err(cause)) if resolve::is_fatal(cause) => {
-            fail(status, cause.clone());
-            return Step::Rest;
-        }
         Some(Ok(resolved)) if status.start_time.is_none() && status.resolved.as_ref() != Some(resolved) => {
             status.resolved = Some(resolved.clone());
             give_up_pod(status);
@@ -148,6 +153,7 @@ fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {
             stop::abandon(status, &cause.message)
         }
         State::Crashed(cause) => {
+            status.start_time.get_or_insert_with(|| stamp(seen.now));
             let (crashes, most) = (status.crashes.unwrap_or(0) + 1, seen.run.limits().max_attempts());
             status.crashes = Some(crashes);
             if crashes >= most {
