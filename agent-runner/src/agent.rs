@@ -29,12 +29,13 @@ impl Agent<'_> {
             Ok(toolbox) => toolbox,
             Err(outcome) => return Ok(outcome),
         };
+        let mut session = model::Session::new(self.client, &self.spec.model);
         self.report_interruption();
         loop {
             match self.journal.conversation().next() {
                 Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment, self.spec, &toolbox))),
                 Next::AskModel => {
-                    if let Some(outcome) = self.step().await? {
+                    if let Some(outcome) = self.step(&mut session).await? {
                         return Ok(outcome);
                     }
                 }
@@ -50,7 +51,7 @@ impl Agent<'_> {
     }
 
     /// The only way to the model: checks the limits, calls, meters and journals. An outcome ends the run.
-    async fn step(&mut self) -> Result<Option<Outcome>> {
+    async fn step(&mut self, session: &mut model::Session<'_>) -> Result<Option<Outcome>> {
         let conversation = self.journal.conversation();
         let (steps, max_steps) = (conversation.summary().steps, self.assignment.controls.limits.max_steps);
         if steps >= max_steps {
@@ -58,9 +59,8 @@ impl Agent<'_> {
             return Ok(Some(failed("StepLimit", message)));
         }
         let task = conversation.task().context("the conversation has no task")?;
-        let request = model::Request { model: &self.spec.model, task, turns: conversation.turns() };
         let start = Instant::now();
-        let reply = match model::complete(self.client, &request).await {
+        let reply = match session.complete(task, conversation.turns()).await {
             Ok(reply) => Reply { duration_ms: elapsed_ms(start), ..reply },
             Err(model::Error::Platform(error)) => return Err(error).context("can't call the model"),
             Err(error) => return Ok(Some(failed("ModelError", error.to_string()))),

@@ -18,6 +18,9 @@ pub enum Error {
     /// Another try would fail the same way.
     #[error("{0}")]
     Permanent(String),
+    /// The conversation no longer fits the model's window.
+    #[error("{0}")]
+    ContextFull(String),
     /// The provider is not at fault, so this ends the attempt and not the run.
     #[error(transparent)]
     Platform(client::Error),
@@ -52,7 +55,9 @@ impl Error {
     fn classify(status: StatusCode, error: &Value, message: String, retry_after: Option<Duration>) -> Self {
         // OpenAI reports spent credit with the status of a rate limit.
         let out_of_credit = error["type"] == "insufficient_quota" || error["code"] == "insufficient_quota";
-        if matches!(status.as_u16(), 408 | 409 | 429 | 500..) && !out_of_credit {
+        if error["code"] == "context_length_exceeded" || message.contains("maximum context length is") {
+            Self::ContextFull(message)
+        } else if matches!(status.as_u16(), 408 | 409 | 429 | 500..) && !out_of_credit {
             Self::Transient { message, retry_after }
         } else {
             Self::Permanent(message)

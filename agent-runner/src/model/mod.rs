@@ -22,7 +22,7 @@ use crate::conversation::Turn;
 const MAX_REPLY_BYTES: usize = 2 << 20;
 const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 
-pub struct Request<'a> {
+struct Request<'a> {
     pub model: &'a Model,
     pub task: &'a Task,
     pub turns: &'a [Turn],
@@ -37,14 +37,27 @@ trait Decoder: Default {
     fn finish(self) -> Result<Reply, Error>;
 }
 
-/// One whole reply, after as many tries as it deserves.
-pub async fn complete(client: &Client, request: &Request<'_>) -> Result<Reply, Error> {
-    let body = Bytes::from(chat::encode(request).map_err(|error| Error::Platform(error.into()))?);
-    let mut reply = retry::with_backoff(|| exchange::<chat::Stream>(client, body.clone())).await?;
-    // vLLM reports a call that met the limit as complete.
-    reply.truncated |= request.model.max_output_tokens.is_some_and(|max| reply.usage.output_tokens >= max);
-    make_ids_unique(&mut reply.calls, request.turns);
-    Ok(reply)
+/// One attempt's calls to its model.
+pub struct Session<'a> {
+    client: &'a Client,
+    model: &'a Model,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(client: &'a Client, model: &'a Model) -> Self {
+        Self { client, model }
+    }
+
+    /// One whole reply, after as many tries as it deserves.
+    pub async fn complete(&mut self, task: &Task, turns: &[Turn]) -> Result<Reply, Error> {
+        let request = Request { model: self.model, task, turns };
+        let body = Bytes::from(chat::encode(&request).map_err(|error| Error::Platform(error.into()))?);
+        let mut reply = retry::with_backoff(|| exchange::<chat::Stream>(self.client, body.clone())).await?;
+        // vLLM reports a call that met the limit as complete.
+        reply.truncated |= self.model.max_output_tokens.is_some_and(|max| reply.usage.output_tokens >= max);
+        make_ids_unique(&mut reply.calls, turns);
+        Ok(reply)
+    }
 }
 
 async fn exchange<D: Decoder>(client: &Client, request: Bytes) -> Result<Reply, Error> {

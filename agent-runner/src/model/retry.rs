@@ -20,7 +20,7 @@ pub async fn with_backoff<T, F: Future<Output = Result<T, Error>>>(call: impl Fn
         .await
         .map_err(|error| match error {
             Error::Transient { message, .. } => Error::Permanent(format!("after {} tries, {message}", MAX_RETRIES + 1)),
-            Error::Permanent(_) | Error::Platform(_) => error,
+            Error::Permanent(_) | Error::ContextFull(_) | Error::Platform(_) => error,
         })
 }
 
