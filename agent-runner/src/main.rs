@@ -11,6 +11,7 @@ mod program;
 mod prompts;
 mod sandbox;
 mod settings;
+mod skills;
 mod tools;
 mod transfer;
 

@@ -36,6 +36,11 @@ pub fn executor_path() -> PathBuf {
     path("AGENTRUN_EXECUTOR_PATH").unwrap_or_else(|| pod::EXECUTOR_PATH.into())
 }
 
+/// It is beside the executor, wherever that is.
+pub fn skills_dir() -> PathBuf {
+    path("AGENTRUN_EXECUTOR_PATH").map_or_else(|| pod::SKILLS_DIR.into(), |executor| executor.with_file_name("skills"))
+}
+
 pub fn termination_log() -> PathBuf {
     path("AGENTRUN_TERMINATION_LOG").unwrap_or_else(|| "/dev/termination-log".into())
 }

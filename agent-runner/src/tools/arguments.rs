@@ -55,12 +55,16 @@ fn coerce(value: Value, schema: &Value) -> Value {
 mod tests {
     use serde_json::json;
 
-    use super::super::{Bash, Submit};
+    use super::super::{Bash, Editor, LoadSkill, Python, ReadResource, Submit};
     use super::*;
 
     #[test]
     fn the_examples_are_valid() {
         assert_eq!(parse::<Bash>(Bash::EXAMPLE).err(), None);
+        assert_eq!(parse::<Editor>(Editor::EXAMPLE).err(), None);
+        assert_eq!(parse::<Python>(Python::EXAMPLE).err(), None);
+        assert_eq!(parse::<LoadSkill>(LoadSkill::EXAMPLE).err(), None);
+        assert_eq!(parse::<ReadResource>(ReadResource::EXAMPLE).err(), None);
         assert_eq!(parse::<Submit>(Submit::EXAMPLE).err(), None);
     }
 

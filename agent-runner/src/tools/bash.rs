@@ -7,9 +7,12 @@ use serde_json::{Value, json};
 use super::{Context, Output, Tool, Toolbox};
 use crate::link::{Captured, Command, Exit};
 
+/// Even if every byte needs a JSON escape, the command fits in one frame.
+const MAX_COMMAND_BYTES: usize = 640 << 10;
+
 #[derive(Deserialize)]
 pub struct Bash {
-    command: String,
+    pub command: String,
 }
 
 impl Tool for Bash {
@@ -28,6 +31,10 @@ impl Tool for Bash {
     }
 
     async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
+        if self.command.len() > MAX_COMMAND_BYTES {
+            let limit = MAX_COMMAND_BYTES >> 10;
+            return Ok(Output::error(format!("Not run: it is over the limit of {limit} KiB. Do it in parts.")));
+        }
         let timeout_seconds = context.limits.command_timeout_seconds;
         let workspace = context.workspace.path.clone();
         let (output, exit) = context.sandbox.run(Command { text: self.command, workspace, timeout_seconds }).await?;

@@ -3,9 +3,15 @@
 mod answer;
 mod arguments;
 mod bash;
+mod edit;
+mod editor;
+mod python;
+mod skill;
 mod submit;
+mod view;
 
-use agentrun_protocol::assignment::{Agent, Limits, Workspace};
+use agentrun_protocol::archive;
+use agentrun_protocol::assignment::{Agent, Limits, Transfer, Workspace};
 use agentrun_protocol::client::Client;
 use agentrun_protocol::journal::Outcome;
 use agentrun_protocol::message::{Image, ToolCall, ToolSpec};
@@ -17,8 +23,13 @@ use serde_json::Value;
 use self::answer::Schema;
 use self::arguments::parse;
 use self::bash::Bash;
+use self::editor::{Action, Editor};
+use self::python::Python;
+use self::skill::{LoadSkill, ReadResource};
 use self::submit::Submit;
 use crate::sandbox::Sandbox;
+use crate::skills::{self, Skill};
+use crate::{settings, transfer};
 
 /// How much of its own mistake is quoted back to the model.
 const MAX_QUOTE_BYTES: usize = 300;
@@ -26,6 +37,7 @@ const MAX_QUOTE_BYTES: usize = 300;
 /// The tools of one attempt, and what they need.
 pub struct Toolbox {
     specs: Vec<ToolSpec>,
+    skills: Vec<Skill>,
     schema: Option<Schema>,
 }
 
@@ -68,14 +80,12 @@ trait Tool: DeserializeOwned {
 
 impl Toolbox {
     /// The inner error ends the run, since no later attempt would do better.
-    pub async fn new(_client: &Client, agent: &Agent) -> Result<Result<Self, Outcome>> {
+    pub async fn new(client: &Client, agent: &Agent) -> Result<Result<Self, Outcome>> {
         let schema = match agent.answer_schema.as_ref().map(Schema::compile).transpose() {
             Ok(schema) => schema,
             Err(cause) => return Ok(Err(failure("InvalidSpec", cause))),
         };
-        let mut specs = vec![spec::<Bash>(), spec::<Submit>()];
-        specs.retain(|spec| agent.tools.as_ref().is_none_or(|chosen| chosen.contains(&spec.name)));
-        Ok(Ok(Self { specs, schema }))
+        Ok(fetch_skills(client, &agent.skills).await?.map(|skills| Self { specs: offered(agent), skills, schema }))
     }
 
     pub fn specs(&self) -> Vec<ToolSpec> {
@@ -88,7 +98,9 @@ impl Toolbox {
 
     /// What the system prompt has to say of skills and of the answer's shape. It is empty if there are neither.
     pub fn prompt_section(&self) -> String {
-        self.schema.as_ref().map(Schema::prompt_section).unwrap_or_default()
+        let skills =
+            (!self.skills.is_empty()).then(|| skill::prompt_section(&self.skills, self.offers(LoadSkill::NAME)));
+        skills.into_iter().chain(self.schema.as_ref().map(Schema::prompt_section)).collect::<Vec<_>>().join("\n\n")
     }
 
     /// The answer as it is to be stored, or what to tell the model.
@@ -99,6 +111,10 @@ impl Toolbox {
     pub async fn run(&self, call: &ToolCall, context: &Context<'_>) -> Result<Output> {
         match self.offers(&call.name).then_some(call.name.as_str()) {
             Some(Bash::NAME) => self.parse_and_run::<Bash>(call, context).await,
+            Some(Editor::NAME) => self.parse_and_run::<Editor>(call, context).await,
+            Some(Python::NAME) => self.parse_and_run::<Python>(call, context).await,
+            Some(LoadSkill::NAME) => self.parse_and_run::<LoadSkill>(call, context).await,
+            Some(ReadResource::NAME) => self.parse_and_run::<ReadResource>(call, context).await,
             Some(Submit::NAME) => self.parse_and_run::<Submit>(call, context).await,
             _ => {
                 let names = self.specs.iter().map(|spec| spec.name.as_str()).collect::<Vec<_>>().join(", ");
@@ -117,7 +133,8 @@ impl Toolbox {
 
 /// Whether running the call a second time could differ from running it once.
 pub fn has_effects(call: &ToolCall) -> bool {
-    call.name != Submit::NAME
+    !matches!(call.name.as_str(), LoadSkill::NAME | ReadResource::NAME | Submit::NAME)
+        && parse_as::<Editor>(call).is_none_or(|editor| editor.command != Action::View)
 }
 
 /// `Some` for a well-formed call of `submit`, holding its answer as written if it gave one.
@@ -127,7 +144,40 @@ pub fn submission(call: &ToolCall) -> Option<Option<String>> {
 
 /// Whether the call's result holds instructions, which a summary must not replace.
 pub fn survives_compaction(call: &ToolCall) -> bool {
-    call.name == "load_skill"
+    call.name == LoadSkill::NAME
+}
+
+fn offered(agent: &Agent) -> Vec<ToolSpec> {
+    let has_skills = !agent.skills.is_empty();
+    let with_defaults = [
+        (spec::<Bash>(), true),
+        (spec::<Editor>(), true),
+        (spec::<Python>(), false),
+        (spec::<LoadSkill>(), has_skills),
+        (spec::<ReadResource>(), has_skills),
+        (spec::<Submit>(), true),
+    ];
+    let is_chosen = |name, by_default| agent.tools.as_ref().map_or(by_default, |chosen| chosen.contains(name));
+    with_defaults
+        .iter()
+        .filter(|(spec, by_default)| is_chosen(&spec.name, *by_default))
+        .map(|(spec, _)| spec.clone())
+        .collect()
+}
+
+async fn fetch_skills(client: &Client, sources: &[Transfer]) -> Result<Result<Vec<Skill>, Outcome>> {
+    if sources.is_empty() {
+        return Ok(Ok(Vec::new()));
+    }
+    let root = settings::skills_dir();
+    for source in sources {
+        match transfer::fetch(client, source, &root, archive::Limits::SKILLS).await? {
+            Ok(stats) => stats.notes.iter().for_each(|note| tracing::warn!(note, "left out of the skills")),
+            Err(outcome) => return Ok(Err(outcome)),
+        }
+    }
+    let found = tokio::task::spawn_blocking(move || skills::discover(&root)).await?;
+    Ok(found.map_err(|cause| failure("InputFailed", cause)))
 }
 
 fn parse_as<T: Tool>(call: &ToolCall) -> Option<T> {

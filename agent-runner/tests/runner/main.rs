@@ -10,6 +10,8 @@ mod model;
 mod pod;
 mod replies;
 mod shell;
+mod skills;
+mod tools;
 
 /// Fails the test in place of hanging it.
 async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {

@@ -10,3 +10,4 @@ mod containment;
 mod harness;
 mod lifecycle;
 mod models;
+mod tools;

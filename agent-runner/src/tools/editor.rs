@@ -1,0 +1,120 @@
+//! `str_replace_editor`: viewing and changing the sandbox's files, with the sandbox's own rights.
+
+use std::path::Path;
+
+use agentrun_protocol::text;
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::edit::{self, Edit};
+use super::view::{self, MAX_FILE_BYTES, MAX_VIEW_BYTES};
+use super::{Context, Output, Tool, Toolbox};
+use crate::link::Listing;
+use crate::sandbox::Sandbox;
+
+const MAX_PATH_BYTES: usize = 4096;
+const LISTED_LEVELS: usize = 2;
+
+#[derive(Deserialize)]
+pub struct Editor {
+    pub command: Action,
+    path: String,
+    file_text: Option<String>,
+    old_str: Option<String>,
+    /// Some models were trained on the other name.
+    #[serde(alias = "insert_text")]
+    new_str: Option<String>,
+    insert_line: Option<usize>,
+    view_range: Option<Vec<i64>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    View,
+    Create,
+    StrReplace,
+    Insert,
+}
+
+impl Tool for Editor {
+    const NAME: &str = "str_replace_editor";
+    const DESCRIPTION: &str = "Look at or change a file of up to 10 MiB. view shows text with line numbers, an \
+        image, or a directory's contents. create writes a whole file. str_replace swaps old_str for new_str. insert \
+        adds new_str after insert_line.";
+    const EXAMPLE: &str = r#"{"command": "view", "path": "notes.txt", "view_range": [1, 40]}"#;
+
+    fn parameters() -> Value {
+        json!({
+            "type": "object",
+            "properties": {
+                "command": {"type": "string", "enum": ["view", "create", "str_replace", "insert"]},
+                "path": {"type": "string", "description": "Absolute, or relative to the directory you started in."},
+                "file_text": {"type": "string", "description": "For create: all of the file."},
+                "old_str": {"type": "string", "description": "For str_replace: exact text that occurs only once."},
+                "new_str": {"type": "string", "description": "For str_replace and insert: the new text."},
+                "insert_line": {"type": "integer", "description": "For insert: a line number, or 0 for the top."},
+                "view_range": view::range_parameter(),
+            },
+            "required": ["command", "path"],
+        })
+    }
+
+    async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
+        if self.path.len() > MAX_PATH_BYTES {
+            return Ok(Output::error(format!("path is over the limit of {MAX_PATH_BYTES} bytes.")));
+        }
+        let path = Path::new(&context.workspace.path).join(&self.path);
+        let (sandbox, path) = (context.sandbox, &*path.to_string_lossy());
+        match self {
+            Self { command: Action::View, view_range, .. } => show(sandbox, path, view_range.as_deref()).await,
+            Self { command: Action::Create, file_text: Some(text), .. } => {
+                write(sandbox, path, text.as_bytes(), format!("Wrote {} bytes to {path}.", text.len())).await
+            }
+            Self { command: Action::StrReplace, old_str: Some(old), new_str, .. } => {
+                change(sandbox, path, |file| edit::replace(file, &old, &new_str.unwrap_or_default())).await
+            }
+            Self { command: Action::Insert, insert_line: Some(after), new_str: Some(new), .. } => {
+                change(sandbox, path, |file| edit::insert(file, after, &new)).await
+            }
+            Self { command: Action::Create, .. } => Ok(Output::error("create needs file_text.")),
+            Self { command: Action::StrReplace, .. } => Ok(Output::error("str_replace needs old_str.")),
+            Self { command: Action::Insert, .. } => Ok(Output::error("insert needs insert_line and new_str.")),
+        }
+    }
+}
+
+async fn show(sandbox: &Sandbox, path: &str, range: Option<&[i64]>) -> Result<Output> {
+    let cause = match sandbox.read_file(path, MAX_FILE_BYTES).await? {
+        Ok(bytes) => return Ok(view::show(path, &bytes, range)),
+        Err(cause) => cause,
+    };
+    Ok(match sandbox.list_dir(path, LISTED_LEVELS).await? {
+        Ok(listing) => Output::ok(describe(path, &listing)),
+        Err(_) => Output::error(format!("Can't view {path}: {cause}")),
+    })
+}
+
+async fn change(sandbox: &Sandbox, path: &str, edit: impl FnOnce(&[u8]) -> Result<Edit, String>) -> Result<Output> {
+    let file = sandbox.read_file(path, MAX_FILE_BYTES).await?;
+    match file.and_then(|file| view::require_text(path, &file).and_then(|()| edit(&file))) {
+        Ok(edit) => write(sandbox, path, &edit.bytes, format!("Changed {path}:\n{}", edit.excerpt())).await,
+        Err(mistake) => Ok(Output::error(format!("{path} was not changed: {mistake}"))),
+    }
+}
+
+async fn write(sandbox: &Sandbox, path: &str, bytes: &[u8], report: String) -> Result<Output> {
+    Ok(match sandbox.write_file(path, bytes).await? {
+        Ok(()) => Output::ok(report),
+        Err(cause) => Output::error(format!("Can't write {path}: {cause}")),
+    })
+}
+
+fn describe(path: &str, listing: &Listing) -> String {
+    let entries = text::printable(&listing.entries.join("\n"));
+    let is_cut = listing.truncated || entries.len() > MAX_VIEW_BYTES;
+    let entries = if entries.is_empty() { "[nothing]" } else { text::prefix(&entries, MAX_VIEW_BYTES) };
+    let more = if is_cut { "\n[there is more: view a directory inside, or use find]" } else { "" };
+    format!("In {path}, {LISTED_LEVELS} levels deep and without hidden files:\n{entries}{more}")
+}

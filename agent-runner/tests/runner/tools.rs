@@ -1,0 +1,136 @@
+//! The editor, Python, the answer's schema and the choice of tools.
+
+use std::fs;
+
+use agentrun_protocol::journal::Event;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use crate::gateway::Gateway;
+use crate::pod;
+use crate::replies::{bash, call, calls, submit};
+
+pub fn tool(name: &str, arguments: Value) -> Response {
+    calls(&[call(name, &arguments.to_string())])
+}
+
+fn editor(arguments: Value) -> Response {
+    tool("str_replace_editor", arguments)
+}
+
+fn python(code: &str) -> Response {
+    tool("python", json!({"code": code}))
+}
+
+/// Runs the steps, each of whose results must hold its text.
+pub async fn check(gateway: &Gateway, steps: impl IntoIterator<Item = (Response, &str)>) {
+    let (replies, expected): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
+    replies.into_iter().chain([submit("done")]).for_each(|reply| gateway.reply(reply));
+    assert_eq!(pod::run(gateway).await.reason, "Submitted");
+    let results = gateway.run().results();
+    assert_eq!(results.len(), expected.len() + 1);
+    for (result, expected) in results.iter().zip(expected) {
+        assert!(result.contains(expected), "expected {expected:?} in {result:?}");
+    }
+}
+
+pub fn offered(gateway: &Gateway) -> Vec<String> {
+    let tools = gateway.run().model_requests[0]["tools"].as_array().unwrap().clone();
+    tools.iter().map(|tool| tool["function"]["name"].as_str().unwrap().into()).collect()
+}
+
+#[tokio::test]
+async fn the_editor_changes_only_what_it_is_asked_to() {
+    let gateway = Gateway::start([]).await;
+    let (path, new) = ("it's $a file é", "a b/c/d/new");
+    let file = gateway.workspace.path().join(path);
+    fs::write(&file, b"\xef\xbb\xbfa\r\n\tb\r\n\xff a").unwrap();
+    let steps = [
+        (bash("chmod +x it*; cd /"), ""),
+        (editor(json!({"command": "str_replace", "path": path, "old_str": "a", "new_str": ""})), "lines 1, 3."),
+        (editor(json!({"command": "str_replace", "path": path, "old_str": "a\n\tb", "new_str": "1\n\t2"})), "2\t\t2\n"),
+        (editor(json!({"command": "insert", "path": file, "insert_line": "0", "new_str": "0"})), "1\t0\n"),
+        (editor(json!({"command": "view", "path": path, "view_range": "[2, 2]", "old_str": null})), "2\t1\n"),
+        (bash("cd -; test -x it* && echo executable"), "executable"),
+        (editor(json!({"command": "create", "path": new, "file_text": "\tx\r\ny"})), "Wrote 5 bytes"),
+        (editor(json!({"command": "view", "path": "."})), "\na b/\na b/c/\ni"),
+    ];
+    check(&gateway, steps).await;
+    assert_eq!(fs::read(file).unwrap(), b"\xef\xbb\xbf0\r\n1\r\n\t2\r\n\xff a");
+    assert_eq!(gateway.file(new).unwrap(), "\tx\r\ny");
+    assert_eq!(offered(&gateway), ["execute_bash", "str_replace_editor", "submit"]);
+}
+
+#[tokio::test]
+async fn what_the_editor_can_not_do_goes_back_to_the_model() {
+    let view = |path: &str| editor(json!({"command": "view", "path": path}));
+    let steps = [
+        (bash("mkfifo pipe; truncate -s 11M large; head -c 9 /dev/zero >binary"), "[no output]"),
+        (view("missing"), "No such file"),
+        (view("pipe"), "Can't view"),
+        (view("large"), "limit"),
+        (view("binary"), "binary file of 9 bytes"),
+        (view("a\0b"), "Can't view"),
+        (view(&"a".repeat(5000)), "limit of 4096"),
+        (editor(json!({"command": "insert", "path": "binary", "insert_line": 0, "new_str": "x"})), "not changed"),
+        (editor(json!({"command": "create", "path": ".", "file_text": ""})), "Can't write"),
+        (editor(json!({"command": "create", "path": "a"})), "needs file_text"),
+        (editor(json!({"command": "create", "path": "a", "file_text": {}})), "expected a string"),
+        (editor(json!({"command": "undo", "path": "a"})), "expected one of `view`"),
+        (bash(&" ".repeat(700_000)), "limit of 640 KiB"),
+        (python("print(1)"), "no tool named \"python\""),
+    ];
+    check(&Gateway::start([]).await, steps).await;
+}
+
+#[tokio::test]
+async fn a_viewed_image_is_in_the_result() {
+    let gateway = Gateway::start([]).await;
+    fs::write(gateway.workspace.path().join("plot"), "GIF89a").unwrap();
+    check(&gateway, [(editor(json!({"command": "view", "path": "plot"})), "is an image")]).await;
+    let run = gateway.run();
+    let images = run.events().find_map(|event| if let Event::ToolResult(r) = event { Some(&r.images) } else { None });
+    assert_eq!(json!(images), json!([{"mediaType": "image/gif", "base64": "R0lGODlh"}]));
+}
+
+#[tokio::test]
+async fn python_runs_any_program_in_the_shells_state() {
+    let gateway = Gateway::start([]).await;
+    gateway.agent(|agent| agent.tools = Some(["submit", "python", "execute_bash"].map(Into::into).into()));
+    let long = format!("n = 0\n{}print(n)", "n += len('a')\n".repeat(20_000));
+    let steps = [
+        (bash("mkdir here; cd here; echo 'x = 7' >local.py; export A=1"), "[no output]"),
+        (python("import local, os\nprint(__name__, local.x, os.environ['A'])"), "__main__ 7 1\n"),
+        (python(r#"print('it\'s "$A" `a` %s \\n é')"#), "it's \"$A\" `a` %s \\n é\n"),
+        (python(&long), "20000\n"),
+        (python("print('a')\n1 / 0"), "a\nTraceback (most recent call last):\n  File \"<code>\", line 2"),
+        (python("x = 0\n1 / x"), "\n    1 / x\n"),
+        (python("if"), "SyntaxError"),
+        (python("input()"), "EOFError"),
+        (python("raise SystemExit(3)"), "[exit code 3]"),
+        (bash("export PATH=/nowhere"), "[no output]"),
+        (python("print(1)"), "no python3"),
+    ];
+    check(&gateway, steps).await;
+    assert_eq!(offered(&gateway), ["execute_bash", "python", "submit"]);
+}
+
+#[tokio::test]
+async fn an_answer_that_does_not_fit_the_schema_goes_back_to_the_model() {
+    let gateway = Gateway::start([submit("42"), tool("submit", json!({"answer": {"total": 42}}))]).await;
+    gateway.agent(|agent| agent.answer_schema = Some(json!({"type": "object", "required": ["total"]})));
+    assert_eq!(pod::run(&gateway).await.answer.unwrap(), r#"{"total":42}"#);
+    let run = gateway.run();
+    assert!(run.results()[0].contains(r#"42 is not of type "object""#), "{:?}", run.results());
+    assert!(run.model_requests[0]["messages"][0]["content"].as_str().unwrap().contains(r#"["total"]"#));
+}
+
+#[tokio::test]
+async fn a_schema_that_refers_elsewhere_fails_the_run_before_any_model_call() {
+    let gateway = Gateway::start([]).await;
+    let other = gateway.workspace.path().join("other.json");
+    fs::write(&other, "{}").unwrap();
+    gateway.agent(|agent| agent.answer_schema = Some(json!({"$ref": format!("file://{}", other.display())})));
+    let outcome = pod::run(&gateway).await;
+    assert_eq!((&*outcome.reason, gateway.run().model_requests.len()), ("InvalidSpec", 0), "{}", outcome.message);
+}
