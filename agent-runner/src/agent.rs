@@ -1,107 +1,137 @@
 //! The loop: ask the model, run its calls, and journal both.
 
+mod step;
+
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
-use agentrun_protocol::assignment::Assignment;
-use agentrun_protocol::client::Client;
+use agentrun_protocol::assignment;
 use agentrun_protocol::journal::{Event, Outcome};
-use agentrun_protocol::message::{Reply, ToolCall, ToolResult};
-use anyhow::{Context, Result};
+use agentrun_protocol::message::{ToolCall, ToolResult};
+use anyhow::Result;
 
-use crate::conversation::{Next, failed};
-use crate::journal::Journal;
-use crate::sandbox::Sandbox;
+use crate::conversation::{Conclusion, Next, failed};
+use crate::journal::{self, Journal};
+use crate::model::Session;
 use crate::tools::{self, Output, Toolbox};
-use crate::{model, prompts};
+use crate::work::Attempt;
+use crate::{answer, prompts};
 
-pub struct Agent<'a> {
-    pub assignment: &'a Assignment,
-    pub spec: &'a agentrun_protocol::assignment::Agent,
-    pub client: &'a Client,
-    pub sandbox: &'a Sandbox,
-    pub journal: &'a mut Journal,
+/// Whether the run goes on. The error is the platform's fault, and ends only this attempt.
+type Flow<T = ()> = Result<ControlFlow<Outcome, T>>;
+
+struct Agent<'a> {
+    attempt: Attempt<'a>,
+    spec: &'a assignment::Agent,
+    journal: &'a mut Journal,
+    toolbox: Toolbox,
+    session: Session<'a>,
+    /// The model has yet to hear that its shell was lost with an earlier attempt.
+    restarted: bool,
+}
+
+/// Goes on from wherever the journal stands. It may be dropped at any point.
+pub async fn run(attempt: Attempt<'_>, spec: &assignment::Agent, journal: &mut Journal) -> Result<Outcome> {
+    let toolbox = match Toolbox::new(attempt.client, spec).await? {
+        Ok(toolbox) => toolbox,
+        Err(outcome) => return Ok(outcome),
+    };
+    let session = Session::new(attempt.client, &spec.model);
+    let restarted = journal.conversation().progress().ran_command;
+    let mut agent = Agent { attempt, spec, journal, toolbox, session, restarted };
+    agent.report_interruption();
+    loop {
+        if let Break(outcome) = agent.advance().await? {
+            return Ok(outcome);
+        }
+    }
 }
 
 impl Agent<'_> {
-    /// Goes on from wherever the journal stands. An error is the platform's fault, and ends only this attempt.
-    pub async fn run(mut self) -> Result<Outcome> {
-        let toolbox = match Toolbox::new(self.client, self.spec).await? {
-            Ok(toolbox) => toolbox,
-            Err(outcome) => return Ok(outcome),
-        };
-        let mut session = model::Session::new(self.client, &self.spec.model);
-        self.report_interruption();
-        loop {
-            match self.journal.conversation().next() {
-                Next::SetTask => self.journal.append(Event::Task(prompts::task(self.assignment, self.spec, &toolbox))),
-                Next::AskModel => {
-                    if let Some(outcome) = self.step(&mut session).await? {
-                        return Ok(outcome);
-                    }
-                }
-                Next::Call { call, cut_short: false } => self.call(&toolbox, call).await?,
-                Next::Call { call, cut_short: true } => self.answer(call, Output::error(prompts::CALL_CUT_SHORT), 0),
-                Next::Remind { cut_short } => {
-                    let text = if cut_short { prompts::REPLY_CUT_SHORT } else { prompts::REMINDER };
-                    self.journal.append(Event::Note { text: text.into() });
-                }
-                Next::End(outcome) => return Ok(outcome),
-            }
+    async fn advance(&mut self) -> Flow {
+        match self.journal.conversation().next() {
+            Next::SetTask => return Ok(self.set_task()),
+            Next::AskModel => return self.step().await,
+            Next::Conclude(conclusion) => return self.conclude(conclusion).await,
+            Next::Call { call, cut_short: false } => self.call(call).await?,
+            Next::Call { call, cut_short: true } => self.answer(call, Output::error(prompts::CALL_CUT_SHORT), 0),
+            Next::Remind { cut_short: true } => self.note(prompts::REPLY_CUT_SHORT),
+            Next::Remind { cut_short: false } => self.note(prompts::reminder(self.task()?)),
         }
+        Ok(Continue(()))
     }
 
-    /// The only way to the model: checks the limits, calls, meters and journals. An outcome ends the run.
-    async fn step(&mut self, session: &mut model::Session<'_>) -> Result<Option<Outcome>> {
-        let conversation = self.journal.conversation();
-        let (steps, max_steps) = (conversation.summary().steps, self.assignment.controls.limits.max_steps);
-        if steps >= max_steps {
-            let message = format!("The model gave no answer within limits.maxSteps ({max_steps}).");
-            return Ok(Some(failed("StepLimit", message)));
-        }
-        let task = conversation.task().context("the conversation has no task")?;
-        let start = Instant::now();
-        let reply = match session.complete(task, conversation.turns()).await {
-            Ok(reply) => Reply { duration_ms: elapsed_ms(start), ..reply },
-            Err(model::Error::Platform(error)) => return Err(error).context("can't call the model"),
-            Err(error) => return Ok(Some(failed("ModelError", error.to_string()))),
-        };
-        let (usage, calls) = (reply.usage, reply.calls.len());
-        tracing::info!(step = steps + 1, calls, usage.input_tokens, usage.output_tokens, reply.duration_ms, "reply");
-        self.journal.append(Event::Reply(reply));
-        Ok(None)
+    fn set_task(&mut self) -> ControlFlow<Outcome> {
+        let inputs = self.journal.conversation().progress().inputs.as_ref();
+        let task = prompts::task(&self.attempt.assignment.workspace, inputs, self.spec, &self.toolbox);
+        let Some(task) = task.map(Event::Task).filter(journal::fits) else { return Break(step::task_too_long()) };
+        self.journal.append(task);
+        Continue(())
     }
 
-    async fn call(&mut self, toolbox: &Toolbox, call: ToolCall) -> Result<()> {
-        // With the reply and all earlier results stored, a later attempt knows the one call that may have begun.
-        self.journal.durable().await?;
+    async fn call(&mut self, call: ToolCall) -> Result<()> {
+        if tools::has_effects(&call) {
+            // With the reply and all earlier results stored, a later attempt knows the one call that may have begun.
+            self.journal.durable().await?;
+        }
+        let Attempt { assignment, sandbox, controls, .. } = self.attempt;
+        let context = tools::Context { sandbox, workspace: &assignment.workspace, limits: &controls.limits() };
         let start = Instant::now();
-        let Assignment { workspace, controls, .. } = self.assignment;
-        let context = tools::Context { sandbox: self.sandbox, workspace, limits: &controls.limits };
-        let output = toolbox.run(&call, &context).await?;
+        let output = self.toolbox.run(&call, &context).await?;
         self.answer(call, output, elapsed_ms(start));
         Ok(())
     }
 
-    /// Answers the calls that an earlier attempt left open, so that no command runs twice.
+    async fn conclude(&mut self, conclusion: Conclusion) -> Flow {
+        let (submitted, last_chance, cut_short, given) = match conclusion {
+            Conclusion::Submitted(given) => (true, false, false, given),
+            Conclusion::Prose { last_chance, cut_short } => (false, last_chance, cut_short, None),
+        };
+        let (reason, message) = match submitted {
+            true => ("Submitted", "The model submitted its work."),
+            false => ("Answered", "The model answered without calling submit."),
+        };
+        let prose = self.journal.conversation().prose();
+        Ok(Break(match answer::find(self.attempt, &self.toolbox, given, prose).await? {
+            Ok(None) if cut_short => {
+                failed("NoAnswer", "The output limit cut the model's replies short. Raise model.maxOutputTokens.")
+            }
+            Ok(None) if !submitted => failed("NoAnswer", "The model's replies held neither text nor a tool call."),
+            Ok(answer) => Outcome { succeeded: true, answer, ..failed(reason, message) },
+            Err(misfit) if last_chance => failed("InvalidAnswer", format!("The last answer was refused. {misfit}")),
+            Err(misfit) => {
+                self.note(format!("Your answer was not accepted. {misfit}"));
+                return Ok(Continue(()));
+            }
+        }))
+    }
+
+    /// Answers the calls that an earlier attempt left open, so that no command runs twice, or in a shell that is
+    /// not the one it was written for.
     fn report_interruption(&mut self) {
-        let conversation = self.journal.conversation();
-        if !matches!(conversation.next(), Next::Call { call, .. } if tools::has_effects(&call)) {
+        let open = self.journal.conversation().unanswered_calls().to_vec();
+        if !open.iter().any(tools::has_effects) {
             return;
         }
-        for (index, call) in conversation.unanswered_calls().to_vec().into_iter().enumerate() {
-            self.answer(call, Output::error(if index == 0 { prompts::INTERRUPTED } else { prompts::NOT_RUN }), 0);
+        let interrupted = prompts::interrupted(self.attempt.interruption());
+        for (index, call) in open.into_iter().enumerate() {
+            self.answer(call, Output::error(if index == 0 { &interrupted } else { prompts::NOT_RUN }), 0);
         }
+        self.restarted = false;
     }
 
     fn answer(&mut self, call: ToolCall, Output { text, is_error, images }: Output, duration_ms: u64) {
         tracing::info!(tool = call.name, is_error, duration_ms, "result");
-        self.journal.append(Event::ToolResult(ToolResult {
-            call_id: call.id,
-            output: text,
-            is_error,
-            images,
-            duration_ms,
+        let result = ToolResult { call_id: call.id.clone(), output: text, is_error, images, duration_ms };
+        let shown = Some(result).filter(|result| self.journal.conversation().size().has_room_for(result));
+        self.journal.append(shown.map(Event::ToolResult).filter(journal::fits).unwrap_or_else(|| {
+            let output = prompts::NO_ROOM.into();
+            Event::ToolResult(ToolResult { call_id: call.id, output, is_error: true, images: Vec::new(), duration_ms })
         }));
+    }
+
+    fn note(&mut self, text: impl Into<String>) {
+        self.journal.append(Event::Note { text: text.into() });
     }
 }
 

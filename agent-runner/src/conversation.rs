@@ -1,9 +1,13 @@
 //! The conversation, as a pure fold over journal events. A live attempt and a resumed one build it the same way.
 
-use agentrun_protocol::journal::{Event, Outcome, Summary};
-use agentrun_protocol::message::{Reply, Task, ToolCall, ToolResult};
+mod size;
 
-use crate::tools;
+use agentrun_protocol::archive::Stats;
+use agentrun_protocol::journal::{Event, Outcome, Summary};
+use agentrun_protocol::message::{Reply, Task, ToolCall, ToolResult, Usage};
+
+pub use self::size::{BYTES_PER_TOKEN, Size};
+use crate::{limits, tools};
 
 /// This many replies in a row without a call end the run.
 const MAX_PROSE_REPLIES: usize = 3;
@@ -28,24 +32,74 @@ pub enum Next {
     Remind {
         cut_short: bool,
     },
-    End(Outcome),
+    /// The model is done. Its answer ends the run, or goes back to it in a note.
+    Conclude(Conclusion),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Conclusion {
+    Submitted(Option<String>),
+    /// After the `last_chance`, nothing more goes back to the model.
+    Prose {
+        last_chance: bool,
+        cut_short: bool,
+    },
+}
+
+/// What the latest step took, as a guide to the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pace {
+    pub usage: Usage,
+    pub step_ms: u64,
+    /// Of all steps.
+    pub total_ms: u64,
+}
+
+/// What the run has done outside the conversation.
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub inputs: Option<Stats>,
+    pub started_program: bool,
+    pub ran_command: bool,
+    /// The ending whose outputs are being saved.
+    pub ending: Option<Outcome>,
 }
 
 #[derive(Debug, Default)]
 pub struct Conversation {
     task: Option<Task>,
+    /// Since the last compaction, whose text is then the first.
     turns: Vec<Turn>,
+    compacted: bool,
     summary: Summary,
+    size: Size,
+    pace: Pace,
+    progress: Progress,
+    prose_replies: usize,
+    prose: Option<String>,
+    warnings: Vec<String>,
+    instructions: Vec<String>,
 }
 
 impl Conversation {
     pub fn apply(&mut self, event: Event) {
         self.summary.apply(&event);
         match event {
-            Event::Task(task) => self.task = Some(task),
-            Event::Reply(reply) => self.turns.push(Turn::Reply(reply)),
-            Event::ToolResult(result) => self.turns.push(Turn::Result(result)),
-            Event::Note { text } => self.turns.push(Turn::Note(text)),
+            Event::Prepared(stats) => self.progress.inputs = Some(stats),
+            Event::Started { .. } => self.progress.started_program = true,
+            Event::Ending(outcome) => self.progress.ending = Some(outcome),
+            Event::Task(task) => (self.size, self.task) = (Size::of_task(&task), Some(task)),
+            Event::Reply(reply) => self.add_reply(reply),
+            Event::ToolResult(result) => self.add_result(result),
+            Event::Note { text } => {
+                self.warnings.extend(text.starts_with(limits::MARK).then(|| text.clone()));
+                self.add_note(text);
+            }
+            Event::Compacted { summary, .. } => {
+                self.turns.clear();
+                (self.size, self.compacted) = (self.task.as_ref().map(Size::of_task).unwrap_or_default(), true);
+                self.add_note(summary);
+            }
             _ => {}
         }
     }
@@ -62,28 +116,61 @@ impl Conversation {
         &self.summary
     }
 
+    pub fn size(&self) -> Size {
+        self.size
+    }
+
+    pub fn pace(&self) -> Pace {
+        self.pace
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// What the model last said in place of working. Text that the output limit cut short is not that.
+    pub fn prose(&self) -> Option<&str> {
+        self.prose.as_deref()
+    }
+
+    /// The notes about limits, from the run's start.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The results that outlive every compaction, oldest first.
+    pub fn instructions(&self) -> &[String] {
+        &self.instructions
+    }
+
+    /// The text of the last compaction, if the model has not replied since.
+    pub fn fresh_summary(&self) -> Option<&str> {
+        match self.turns.first() {
+            Some(Turn::Note(text)) if self.compacted && self.last_reply().is_none() => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Looks no further back than the last reply, so it takes as long at any step.
     pub fn next(&self) -> Next {
-        if let Some(outcome) = &self.summary.outcome {
-            return Next::End(outcome.clone());
-        }
-        if self.task.is_none() {
-            return Next::SetTask;
-        }
+        let Some(task) = &self.task else { return Next::SetTask };
         let Some((reply, since)) = self.last_reply() else { return Next::AskModel };
         if let [call, later @ ..] = self.unanswered_calls() {
             return Next::Call { call: call.clone(), cut_short: reply.truncated && later.is_empty() };
         }
-        let accepted = reply.calls.iter().zip(results(since)).filter(|(_, result)| !result.is_error);
-        if let Some(answer) = accepted.filter_map(|(call, _)| tools::submission(call).flatten()).last() {
-            return Next::End(succeeded("Submitted", "The model submitted an answer.", answer));
-        }
-        if !reply.calls.is_empty() || !since.is_empty() {
+        if matches!(since.last(), Some(Turn::Note(_))) {
             return Next::AskModel;
         }
-        if self.replies().rev().take_while(|reply| reply.calls.is_empty()).count() < MAX_PROSE_REPLIES {
-            return Next::Remind { cut_short: reply.truncated };
+        if !reply.calls.is_empty() {
+            let accepted = reply.calls.iter().zip(results(since)).filter(|(_, result)| !result.is_error);
+            let submission = accepted.filter_map(|(call, _)| tools::submission(call)).last();
+            return submission.map_or(Next::AskModel, |answer| Next::Conclude(Conclusion::Submitted(answer)));
         }
-        Next::End(self.ending_in_prose())
+        let (last_chance, cut_short) = (self.prose_replies >= MAX_PROSE_REPLIES, reply.truncated);
+        if last_chance || (!can_submit(task) && whole_text(reply).is_some()) {
+            return Next::Conclude(Conclusion::Prose { last_chance, cut_short });
+        }
+        Next::Remind { cut_short }
     }
 
     /// The last reply's calls that have no result. Results come in the order of the calls.
@@ -91,20 +178,43 @@ impl Conversation {
         self.last_reply().and_then(|(reply, since)| reply.calls.get(results(since).count()..)).unwrap_or_default()
     }
 
-    /// Text that the output limit cut short is no answer: a limit is never a success.
-    fn ending_in_prose(&self) -> Outcome {
-        let whole_prose = self.replies().rev().filter(|reply| reply.calls.is_empty() && !reply.truncated);
-        match whole_prose.map(|reply| reply.text.trim()).find(|text| !text.is_empty()) {
-            Some(text) => succeeded("Answered", "The model answered in prose, without calling submit.", text.into()),
-            None if self.last_reply().is_some_and(|(reply, _)| reply.truncated) => {
-                failed("NoAnswer", "The output limit cut the model's replies short. Raise model.maxOutputTokens.")
-            }
-            None => failed("NoAnswer", "The model's replies held neither text nor a tool call."),
-        }
+    fn add_reply(&mut self, reply: Reply) {
+        let text = || whole_text(&reply).map(str::to_owned);
+        self.prose = match reply.calls.as_slice() {
+            [] => text().or(self.prose.take()),
+            // Words beside a submission tend to be "I will submit now", so an earlier reply's come first.
+            calls if calls.iter().all(|call| tools::submission(call).is_some()) => self.prose.take().or_else(text),
+            _ => None,
+        };
+        self.prose_replies = if reply.calls.is_empty() { self.prose_replies + 1 } else { 0 };
+        (self.pace.usage, self.pace.step_ms) = (reply.usage, 0);
+        self.add_time(reply.duration_ms);
+        self.size.add_reply(&reply);
+        self.turns.push(Turn::Reply(reply));
     }
 
-    fn replies(&self) -> impl DoubleEndedIterator<Item = &Reply> {
-        self.turns.iter().filter_map(|turn| if let Turn::Reply(reply) = turn { Some(reply) } else { None })
+    fn add_result(&mut self, result: ToolResult) {
+        let call = self.unanswered_calls().first();
+        let (has_effects, survives) =
+            (call.is_some_and(tools::has_effects), call.is_some_and(tools::survives_compaction));
+        self.progress.ran_command |= has_effects;
+        if survives && !result.is_error {
+            self.instructions.retain(|known| *known != result.output);
+            self.instructions.push(result.output.clone());
+        }
+        self.add_time(result.duration_ms);
+        self.size.add_result(&result);
+        self.turns.push(Turn::Result(result));
+    }
+
+    fn add_note(&mut self, text: String) {
+        self.size.add_text(text.len());
+        self.turns.push(Turn::Note(text));
+    }
+
+    fn add_time(&mut self, duration_ms: u64) {
+        self.pace.step_ms = self.pace.step_ms.saturating_add(duration_ms);
+        self.pace.total_ms = self.pace.total_ms.saturating_add(duration_ms);
     }
 
     /// The last reply, and the turns after it.
@@ -116,18 +226,16 @@ impl Conversation {
     }
 }
 
-fn results(turns: &[Turn]) -> impl Iterator<Item = &ToolResult> {
-    turns.iter().filter_map(|turn| if let Turn::Result(result) = turn { Some(result) } else { None })
+pub fn can_submit(task: &Task) -> bool {
+    task.tools.iter().any(|tool| tool.name == "submit")
 }
 
-fn succeeded(reason: &str, message: &str, answer: String) -> Outcome {
-    Outcome {
-        succeeded: true,
-        reason: reason.into(),
-        message: message.into(),
-        answer: Some(answer),
-        ..Outcome::default()
-    }
+fn whole_text(reply: &Reply) -> Option<&str> {
+    Some(reply.text.trim()).filter(|text| !text.is_empty() && !reply.truncated)
+}
+
+fn results(turns: &[Turn]) -> impl Iterator<Item = &ToolResult> {
+    turns.iter().filter_map(|turn| if let Turn::Result(result) = turn { Some(result) } else { None })
 }
 
 pub fn failed(reason: &str, message: impl Into<String>) -> Outcome {

@@ -1,7 +1,7 @@
 //! This attempt's side of the journal: an ordered queue that one task writes out, and the fold of all its events.
 
 use agentrun_protocol::client::{self, Client};
-use agentrun_protocol::journal::{Entry, Event, Record, Summary, VERSION};
+use agentrun_protocol::journal::{Entry, Event, MAX_RECORD_BYTES, Record, Summary, VERSION};
 use agentrun_protocol::wire::{Code, Refusal};
 use anyhow::{Context, Error, Result, ensure};
 use jiff::Timestamp;
@@ -10,10 +10,17 @@ use tokio::task::JoinHandle;
 
 use crate::conversation::Conversation;
 
+/// Events share a record up to this size. A larger one has a record to itself.
+const SHARED_RECORD_BYTES: usize = 1 << 20;
+/// Room for all of a record but its event.
+const ENVELOPE_BYTES: usize = 64 << 10;
+
 pub struct Journal {
     conversation: Conversation,
     queue: mpsc::UnboundedSender<Entry>,
     appended: usize,
+    /// How many events there were when the last one that cost money was appended.
+    spent: usize,
     stored: watch::Receiver<usize>,
 }
 
@@ -26,11 +33,17 @@ impl Journal {
         let mut conversation = Conversation::default();
         let mut cursor = Cursor { client, attempt, seq: 0, summary: Summary::default() };
         loop {
-            for record in cursor.client.read_journal(cursor.seq).await? {
+            // Page by page, since the fold forgets what was compacted, and the whole may not fit in memory.
+            let page = cursor.client.read_journal_page(cursor.seq).await?;
+            let more = !page.is_empty();
+            for record in page {
                 ensure!(record.attempt <= attempt, "attempt {} has taken over the run", record.attempt);
                 record.entries.into_iter().for_each(|entry| conversation.apply(entry.event));
                 cursor.seq = record.seq + 1;
                 cursor.summary = record.summary;
+            }
+            if more {
+                continue;
             }
             match cursor.write(vec![Entry { time: Timestamp::now(), event: Event::Opened }]).await {
                 Ok(()) => break,
@@ -43,7 +56,7 @@ impl Journal {
         let (queue, entries) = mpsc::unbounded_channel();
         let (progress, stored) = watch::channel(0);
         let writer = Writer(tokio::spawn(cursor.write_all(entries, progress)));
-        Ok((Self { conversation, queue, appended: 0, stored }, writer))
+        Ok((Self { conversation, queue, appended: 0, spent: 0, stored }, writer))
     }
 
     /// The fold of every event so far, stored or only queued.
@@ -55,15 +68,36 @@ impl Journal {
     pub fn append(&mut self, event: Event) {
         self.conversation.apply(event.clone());
         self.appended += 1;
+        if matches!(event, Event::Reply(_) | Event::Compacted { .. }) {
+            self.spent = self.appended;
+        }
         // A writer that has failed shows in `durable` and `Writer::failed`.
         let _ = self.queue.send(Entry { time: Timestamp::now(), event });
     }
 
     /// Waits until all that was appended is stored.
     pub async fn durable(&self) -> Result<()> {
-        let mut stored = self.stored.clone();
-        stored.wait_for(|count| *count >= self.appended).await.map(drop).context("the journal's writer stopped")
+        self.stored(self.appended).await
     }
+
+    /// Waits until every model call so far is stored.
+    pub async fn spending_durable(&self) -> Result<()> {
+        self.stored(self.spent).await
+    }
+
+    async fn stored(&self, events: usize) -> Result<()> {
+        let mut stored = self.stored.clone();
+        stored.wait_for(|count| *count >= events).await.map(drop).context("the journal's writer stopped")
+    }
+}
+
+/// Whether a record can hold the event.
+pub fn fits(event: &Event) -> bool {
+    encoded_bytes(event) <= MAX_RECORD_BYTES - ENVELOPE_BYTES
+}
+
+fn encoded_bytes(event: &Event) -> usize {
+    serde_json::to_vec(event).map_or(MAX_RECORD_BYTES, |json| json.len())
 }
 
 impl Writer {
@@ -87,18 +121,24 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// The queue stays short, and so does a record, because the agent waits for it to empty before every tool call.
+    /// The queue stays short, because the agent waits for it at every step.
     async fn write_all(
         mut self,
         mut queue: mpsc::UnboundedReceiver<Entry>,
         progress: watch::Sender<usize>,
     ) -> Result<(), client::Error> {
+        let mut waiting: Vec<Entry> = Vec::new();
         loop {
-            let mut entries = Vec::new();
-            let count = queue.recv_many(&mut entries, usize::MAX).await;
-            if count == 0 {
+            if waiting.is_empty() && queue.recv_many(&mut waiting, usize::MAX).await == 0 {
                 return Ok(());
             }
+            let mut bytes = 0;
+            let sharing = waiting.iter().take_while(|entry| {
+                bytes += encoded_bytes(&entry.event);
+                bytes <= SHARED_RECORD_BYTES
+            });
+            let count = sharing.count().max(1);
+            let entries = waiting.drain(..count).collect();
             self.write(entries).await?;
             progress.send_modify(|stored| *stored += count);
         }

@@ -13,10 +13,11 @@ use anyhow::{Context, Error, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Span;
 
-use crate::agent::Agent;
+use crate::controls::Controls;
 use crate::journal::Journal;
 use crate::sandbox::Sandbox;
 use crate::settings;
+use crate::work::Attempt;
 
 /// How long a failing attempt waits for its queued events to be stored.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -62,15 +63,15 @@ async fn attempt(span: &Span) -> Result<()> {
         opened = opening => opened?,
     };
 
-    // The agent comes last: when the writer or the executor fails under it, they know the cause and it doesn't.
-    let agentrun_protocol::assignment::Work::Agent(spec) = &assignment.work else { anyhow::bail!("not an agent") };
-    let agent = Agent { assignment: &assignment, spec, client: &client, sandbox: &sandbox, journal: &mut journal };
+    let controls = Controls::new(assignment.controls.clone());
+    let attempt = Attempt { assignment: &assignment, client: &client, sandbox: &sandbox, controls: &controls };
+    // The work comes last: when the writer or the executor fails under it, they know the cause and it doesn't.
     let ending = tokio::select! {
         biased;
         cause = writer.failed() => return Err(cause),
         cause = &mut terminated => Err(cause),
         cause = &mut executor_lost => Err(cause),
-        outcome = agent.run() => outcome,
+        outcome = attempt.run(&mut journal) => outcome,
     };
     let outcome = match ending {
         Ok(outcome) => outcome,

@@ -1,10 +1,14 @@
 //! All that runs in a pod: `run` is the sidecar that drives the model, and `executor` is PID 1 of the sandbox.
 
 mod agent;
+mod answer;
+mod compaction;
+mod controls;
 mod conversation;
 mod executor;
 mod journal;
 mod lifecycle;
+mod limits;
 mod link;
 mod model;
 mod program;
@@ -14,6 +18,7 @@ mod settings;
 mod skills;
 mod tools;
 mod transfer;
+mod work;
 
 use std::process::ExitCode;
 

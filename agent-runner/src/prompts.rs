@@ -1,34 +1,129 @@
 //! The platform's words to the model. They are short and literal, so that small models follow them too.
 
-use agentrun_protocol::assignment::{Agent, Assignment};
+use agentrun_protocol::archive::Stats;
+use agentrun_protocol::assignment::{Agent, Workspace};
 use agentrun_protocol::message::Task;
 
+use crate::conversation::can_submit;
 use crate::tools::Toolbox;
 
-pub const REMINDER: &str = "You called no tool. If you have the final answer, call submit with it now. \
-    If not, call execute_bash to go on.";
+/// For each of the two prompts once it is filled in, which could otherwise multiply a long problem statement.
+const MAX_PROMPT_BYTES: usize = 5 << 20;
 
-pub const REPLY_CUT_SHORT: &str = "Your reply was too long and was cut off. Write less, and call a tool.";
+pub const REPLY_CUT_SHORT: &str = "Your reply was too long and was cut off. Write less.";
 
 pub const CALL_CUT_SHORT: &str =
     "Not run: your reply was too long and was cut off inside this call. Do the work in smaller calls.";
 
-pub const INTERRUPTED: &str = "Interrupted: the computer restarted, so this call may have done all, part or none of \
-    its work, and its output is lost. Files in the workspace are kept. Background processes, /tmp, the current \
-    directory and exported variables were reset. Check what was done before you repeat it.";
-
 pub const NOT_RUN: &str = "Not run, because the call before it was interrupted.";
 
-pub fn task(assignment: &Assignment, spec: &Agent, toolbox: &Toolbox) -> Task {
-    let system = format!(
-        "You solve tasks with a Linux computer. Nobody can answer questions, so work on your own.\n\
-         \n\
-         - Call execute_bash to run a command, and read its output before you go on.\n\
-         - Compute and check with commands. Never guess what a command would print.\n\
-         - Keep your files in {workspace}, where you start. There is no internet.\n\
-         - When you know the final answer, call submit with it.",
-        workspace = assignment.workspace.path,
-    );
-    let system = format!("{system}\n\n{}", toolbox.prompt_section()).trim_end().into();
-    Task { system, user: spec.prompt.clone(), tools: toolbox.specs() }
+pub const NO_ROOM: &str = "This result is too large to show now. Ask for less, or ask again in your next step.";
+
+const STATE_LOST: &str = "Files in the workspace are kept. Background processes, /tmp, the current directory and \
+    variables were reset.";
+
+pub fn reminder(task: &Task) -> &'static str {
+    if can_submit(task) {
+        "You called no tool. If you have the final answer, call submit with it now. If not, call a tool to go on."
+    } else {
+        "Your reply was empty. Call a tool to go on, or reply with your final answer."
+    }
+}
+
+/// The result of a call that was in flight when an attempt was lost.
+pub fn interrupted(why: &str) -> String {
+    format!(
+        "Interrupted: the computer restarted because {why}. This call may have done all, part or none of its work, \
+         and its output is lost. {STATE_LOST} Check what was done before you repeat it."
+    )
+}
+
+/// For a loss that fell between calls.
+pub fn restarted(why: &str) -> String {
+    format!("The computer restarted because {why}. {STATE_LOST}")
+}
+
+/// `None` if a prompt grows too long.
+pub fn task(workspace: &Workspace, inputs: Option<&Stats>, spec: &Agent, toolbox: &Toolbox) -> Option<Task> {
+    let values = [
+        ("problem_statement", spec.prompt.as_str()),
+        ("working_dir", &workspace.path),
+        ("input_dir", &workspace.input_path),
+        ("output_dir", &workspace.output_path),
+    ];
+    let system = match &spec.system_prompt {
+        Some(template) => fill(template, &values)?,
+        None => system(workspace, inputs, toolbox),
+    };
+    let system = [system, toolbox.prompt_section()].into_iter().filter(|part| !part.is_empty());
+    let user = fill(spec.instance_prompt.as_deref().unwrap_or("{problem_statement}"), &values)?;
+    Some(Task { system: system.collect::<Vec<_>>().join("\n\n"), user, tools: toolbox.specs() })
+}
+
+fn system(workspace: &Workspace, inputs: Option<&Stats>, toolbox: &Toolbox) -> String {
+    let Workspace { path, input_path, output_path, .. } = workspace;
+    let (bash, python) = (toolbox.offers("execute_bash"), toolbox.offers("python"));
+    let editor = toolbox.offers("str_replace_editor");
+    let Stats { files, bytes, .. } = inputs.cloned().unwrap_or_default();
+    let submit = toolbox.offers("submit");
+    let lines: [(bool, &str); 9] = [
+        (bash, "Call execute_bash to run a command, and read its output before you go on."),
+        (python, "Call python to run Python code, and print what you want to see."),
+        (editor, "Call str_replace_editor to view, create and edit files."),
+        (bash || python, "Compute and check by running code. Never guess what it would print. There is no internet."),
+        (files > 0, &format!("The task's input is in {input_path} (files: {files}, bytes: {bytes}).")),
+        (files == 0 && (bash || python || editor), &format!("Input files, if there are any, are in {input_path}.")),
+        (bash || python || editor, &format!("You start in {path}. Put files that the task asks for in {output_path}.")),
+        (submit, "When you know the final answer, call submit with it."),
+        (!submit, "When you know the final answer, reply with it and call no tool."),
+    ];
+    let opening = "You solve tasks with a Linux computer. Nobody can answer questions, so work on your own.\n";
+    lines.iter().filter(|(applies, _)| *applies).fold(opening.into(), |text, (_, line)| format!("{text}\n- {line}"))
+}
+
+/// Replaces `{name}` by its value and `{{name}}` by `{name}`, in one pass. All other braces are text.
+fn fill(template: &str, values: &[(&str, &str)]) -> Option<String> {
+    let replacements: Vec<_> = values
+        .iter()
+        .flat_map(|(name, value)| {
+            let placeholder = format!("{{{name}}}");
+            [(format!("{{{placeholder}}}"), placeholder.clone()), (placeholder, (*value).to_owned())]
+        })
+        .collect();
+    let (mut filled, mut rest) = (String::new(), template);
+    while let Some(brace) = rest.find('{') {
+        filled.push_str(&rest[..brace]);
+        rest = &rest[brace..];
+        let found = replacements.iter().find(|(pattern, _)| rest.starts_with(pattern));
+        let (pattern, value) = found.map_or(("{", "{"), |(pattern, value)| (pattern, value));
+        filled.push_str(value);
+        rest = &rest[pattern.len()..];
+        if filled.len() > MAX_PROMPT_BYTES {
+            return None;
+        }
+    }
+    Some(filled + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_placeholders_are_filled_and_only_once() {
+        let values = [("a", "{b} é"), ("b", "B")];
+        for (template, expected) in [
+            ("{a}{b}", "{b} éB"),
+            ("{{a}} {{b}}", "{a} {b}"),
+            (r#"\boxed{} {"x": {"y": 1}} {{c}} {c} { }{"#, r#"\boxed{} {"x": {"y": 1}} {{c}} {c} { }{"#),
+            (r#"{"x": {b}} {{b}"#, r#"{"x": B} {B"#),
+        ] {
+            assert_eq!(fill(template, &values).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_prompt_that_multiplies_its_problem_is_refused() {
+        assert_eq!(fill(&"{a}".repeat(10_000), &[("a", &"x".repeat(1 << 20))]), None);
+    }
 }

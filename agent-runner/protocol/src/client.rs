@@ -88,18 +88,11 @@ impl Client {
         self.long_poll(&format!("{}?known={}", wire::CONTROLS_PATH, known.revision)).await
     }
 
-    /// All records from number `from` on.
-    pub async fn read_journal(&self, from: u64) -> Result<Vec<Record>, Error> {
-        let mut records = Vec::new();
-        loop {
-            let next = from + records.len() as u64;
-            let path = format!("{}?from={next}", wire::JOURNAL_PATH);
-            let (_, page) = self.exchange(Method::GET, &path, Bytes::new()).await?;
-            if page.is_empty() {
-                return Ok(records);
-            }
-            records.extend(journal::parse(&page, next)?);
-        }
+    /// Some of the records from number `from` on, and none only if there are none.
+    pub async fn read_journal_page(&self, from: u64) -> Result<Vec<Record>, Error> {
+        let (_, page) =
+            self.exchange(Method::GET, &format!("{}?from={from}", wire::JOURNAL_PATH), Bytes::new()).await?;
+        Ok(journal::parse(&page, from)?)
     }
 
     /// Returns once the record is durable. Sending the same bytes again is harmless.

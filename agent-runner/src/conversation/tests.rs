@@ -1,8 +1,14 @@
+use agentrun_protocol::message::ToolSpec;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+
+fn task() -> Task {
+    let submit = ToolSpec { name: "submit".into(), description: String::new(), parameters: ().into() };
+    Task { tools: vec![submit], ..Task::default() }
+}
 
 fn prose(text: &str) -> Reply {
     Reply { text: text.into(), ..Reply::default() }
@@ -22,24 +28,27 @@ fn play(replies: impl IntoIterator<Item = Reply>) -> Conversation {
     let (mut conversation, mut replies) = (Conversation::default(), replies.into_iter());
     loop {
         let event = match conversation.next() {
-            Next::SetTask => Some(Event::Task(Task::default())),
+            Next::SetTask => Some(Event::Task(task())),
             Next::AskModel => replies.next().map(Event::Reply),
             Next::Call { call, cut_short: is_error } => {
                 Some(Event::ToolResult(ToolResult { call_id: call.id, is_error, ..ToolResult::default() }))
             }
             Next::Remind { .. } => Some(Event::Note { text: String::new() }),
-            Next::End(_) => None,
+            Next::Conclude(_) => None,
         };
         let Some(event) = event else { return conversation };
         conversation.apply(event);
     }
 }
 
-/// The reason and the answer, if the replies end the run.
+/// How the model concludes and with what words, if the replies end the run.
 fn ending(replies: impl IntoIterator<Item = Reply>) -> Option<String> {
-    let Next::End(outcome) = play(replies).next() else { return None };
-    assert_eq!(outcome.succeeded, outcome.answer.is_some());
-    Some(format!("{}: {}", outcome.reason, outcome.answer.unwrap_or_default()))
+    let conversation = play(replies);
+    let Next::Conclude(conclusion) = conversation.next() else { return None };
+    Some(match (conclusion, conversation.prose().unwrap_or_default()) {
+        (Conclusion::Submitted(answer), prose) => format!("Submitted: {}", answer.as_deref().unwrap_or(prose)),
+        (Conclusion::Prose { .. }, prose) => format!("Prose: {prose}"),
+    })
 }
 
 #[test]
@@ -50,16 +59,24 @@ fn the_last_submission_of_a_reply_is_the_answer() {
 #[test]
 fn only_three_replies_in_a_row_end_the_run_in_prose() {
     assert_eq!(ending([prose("a"), prose("b"), calling(&["execute_bash"]), prose("c"), prose("d")]), None);
-    assert_eq!(ending(["a", " b\n", " "].map(prose)).unwrap(), "Answered: b");
-    assert_eq!(ending(["", "\n", ""].map(prose)).unwrap(), "NoAnswer: ");
+    assert_eq!(ending(["a", " b\n", " "].map(prose)).unwrap(), "Prose: b");
+    assert_eq!(ending(["", "\n", ""].map(prose)).unwrap(), "Prose: ");
 }
 
 #[test]
 fn what_the_output_limit_cut_short_is_no_answer() {
     let cut = |reply| Reply { truncated: true, ..reply };
-    assert_eq!(ending(["a", "b", "c"].map(prose).map(cut)).unwrap(), "NoAnswer: ");
+    assert_eq!(ending(["a", "b", "c"].map(prose).map(cut)).unwrap(), "Prose: ");
     assert_eq!(ending([cut(calling(&["submit"]))]), None);
     assert_eq!(ending([cut(calling(&["submit", "submit"]))]).unwrap(), "Submitted: call 0");
+}
+
+#[test]
+fn a_bare_submission_falls_back_on_prose_that_no_work_has_followed() {
+    let bare = |text| Reply { calls: vec![ToolCall { name: "submit".into(), ..ToolCall::default() }], ..prose(text) };
+    assert_eq!(ending([prose("42"), bare("Submitting.")]).unwrap(), "Submitted: 42");
+    assert_eq!(ending([bare("It is 42.")]).unwrap(), "Submitted: It is 42.");
+    assert_eq!(ending([prose("Let me see."), calling(&["execute_bash"]), bare("")]).unwrap(), "Submitted: ");
 }
 
 proptest! {

@@ -1,0 +1,53 @@
+//! An agent's answer: what it submitted, else `answer.txt` in the output directory, else its last prose.
+
+use agentrun_protocol::assignment::Agent;
+use anyhow::Result;
+
+use crate::tools::Toolbox;
+use crate::work::Attempt;
+
+/// The last journal record holds the answer twice, and JSON may spend six bytes on one.
+const MAX_BYTES: usize = 1 << 20;
+
+/// The answer if there is one, or what to tell the model about it.
+pub async fn find(
+    attempt: Attempt<'_>,
+    toolbox: &Toolbox,
+    given: Option<String>,
+    prose: Option<&str>,
+) -> Result<Result<Option<String>, String>> {
+    let written = if given.is_some() { Ok(given) } else { read(attempt).await? };
+    Ok(written.and_then(|written| match written.as_deref().or(prose) {
+        Some(answer) => check(toolbox, answer).map(Some),
+        // Files may be all that a task asks for, but not if it has a schema.
+        None => toolbox.check_answer("").map(|_| None).map_err(|_| "You gave none, and this task needs one.".into()),
+    }))
+}
+
+/// What a run that met a limit had written down, if that would have been accepted.
+pub async fn salvage(attempt: Attempt<'_>, spec: &Agent) -> Result<Option<String>> {
+    let Ok(Some(answer)) = read(attempt).await? else { return Ok(None) };
+    // A pod that only saves outputs fetches no skills.
+    let checks = Agent { answer_schema: spec.answer_schema.clone(), ..Agent::default() };
+    Ok(Toolbox::new(attempt.client, &checks).await?.ok().and_then(|toolbox| check(&toolbox, &answer).ok()))
+}
+
+fn check(toolbox: &Toolbox, answer: &str) -> Result<String, String> {
+    if answer.len() > MAX_BYTES {
+        return Err(format!("It is over the limit of {MAX_BYTES} bytes. Put long results in files."));
+    }
+    toolbox.check_answer(answer)
+}
+
+async fn read(attempt: Attempt<'_>) -> Result<Result<Option<String>, String>> {
+    let path = format!("{}/answer.txt", attempt.assignment.workspace.output_path);
+    Ok(match attempt.sandbox.read_file(&path, MAX_BYTES).await? {
+        Ok(bytes) => Ok(Some(decode(&bytes)).filter(|text| !text.is_empty())),
+        Err(cause) if cause.contains(&format!("(os error {})", libc::ENOENT)) => Ok(None),
+        Err(cause) => Err(format!("{path} can't be used: {cause}.")),
+    })
+}
+
+fn decode(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().into()
+}

@@ -1,0 +1,97 @@
+//! What an attempt does once its journal is open: it stages the inputs, works until the run ends, and saves the
+//! outputs. Each part is skipped if the journal shows that it is done.
+
+use agentrun_protocol::assignment::{Assignment, Work};
+use agentrun_protocol::client::Client;
+use agentrun_protocol::journal::{Event, Outcome, Stored};
+use anyhow::Result;
+
+use crate::controls::Controls;
+use crate::conversation::{Conversation, failed};
+use crate::journal::Journal;
+use crate::sandbox::Sandbox;
+use crate::{agent, answer, limits, program, transfer};
+
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub assignment: &'a Assignment,
+    pub client: &'a Client,
+    pub sandbox: &'a Sandbox,
+    pub controls: &'a Controls,
+}
+
+impl Attempt<'_> {
+    /// An error is the platform's fault, and ends only this attempt.
+    pub async fn run(self, journal: &mut Journal) -> Result<Outcome> {
+        let conversation = journal.conversation();
+        if let Some(outcome) = &conversation.summary().outcome {
+            return Ok(outcome.clone());
+        }
+        let files_lost = self.assignment.workspace.ephemeral && has_begun(conversation);
+        let mut outcome = match conversation.progress().ending.clone() {
+            Some(outcome) => outcome,
+            None => {
+                let outcome = tokio::select! {
+                    biased;
+                    outcome = self.controls.stopped() => outcome,
+                    outcome = self.work(journal, files_lost) => outcome?,
+                    cause = self.controls.follow(self.client) => return Err(cause),
+                };
+                journal.append(Event::Ending(outcome.clone()));
+                outcome
+            }
+        };
+        // An export may take minutes, and a crash in it must find the ending. A submission shares this write.
+        tokio::try_join!(journal.durable(), self.sandbox.quiesce())?;
+        if files_lost {
+            return Ok(with_outputs(outcome, Err("the ephemeral workspace went with the pod".into())));
+        }
+        if let Work::Agent(spec) = &self.assignment.work
+            && limits::REASONS.contains(&outcome.reason.as_str())
+        {
+            outcome.answer = answer::salvage(self, spec).await?;
+        }
+        Ok(with_outputs(outcome, transfer::export(self.client, self.sandbox, self.assignment).await?))
+    }
+
+    /// Why the attempt before this one was lost, as a clause.
+    pub fn interruption(&self) -> &str {
+        self.assignment.interruption.as_deref().unwrap_or("the pod was lost")
+    }
+
+    /// Dropping it breaks off the model call, transfer or command that is in flight.
+    async fn work(self, journal: &mut Journal, files_lost: bool) -> Result<Outcome> {
+        let Assignment { work, workspace, inputs, .. } = self.assignment;
+        let progress = journal.conversation().progress();
+        if progress.started_program || files_lost {
+            let rule = if progress.started_program { "A program is never run twice" } else { "It can't go on" };
+            return Ok(failed("Interrupted", format!("The run was interrupted: {}. {rule}.", self.interruption())));
+        }
+        if !inputs.is_empty() && (progress.inputs.is_none() || workspace.ephemeral) {
+            match transfer::stage(self.client, self.sandbox, self.assignment).await? {
+                Ok(stats) => journal.append(Event::Prepared(stats)),
+                Err(outcome) => return Ok(outcome),
+            }
+        }
+        match work {
+            Work::Agent(spec) => agent::run(self, spec, journal).await,
+            Work::Program(argv) => program::run(self.sandbox, journal, argv, workspace).await,
+        }
+    }
+}
+
+fn has_begun(conversation: &Conversation) -> bool {
+    conversation.summary().steps > 0 || conversation.progress().started_program
+}
+
+fn with_outputs(outcome: Outcome, exported: Result<Option<Stored>, String>) -> Outcome {
+    match exported {
+        Ok(outputs) => Outcome { outputs, ..outcome },
+        Err(why) => Outcome {
+            succeeded: false,
+            reason: if outcome.succeeded { "OutputFailed".into() } else { outcome.reason },
+            message: format!("{}. The outputs were not saved: {why}.", outcome.message.trim_end_matches('.')),
+            ..outcome
+        },
+    }
+}
