@@ -47,7 +47,10 @@ async fn bash_is_preferred() {
 async fn commands_start_in_the_workspace_with_the_images_environment_and_the_limits() {
     check(&[
         ("pwd; cd; pwd; echo $FROM_IMAGE", "$WORKSPACE\n$WORKSPACE/.home\nit's\n"),
-        ("env | grep -i agentrun", "[exit code 1]"),
+        (
+            "env | grep -i agentrun | sort",
+            "AGENTRUN_INPUT_DIR=$WORKSPACE/input\nAGENTRUN_OUTPUT_DIR=$WORKSPACE/output\n",
+        ),
         ("grep -E 'processes|core' /proc/self/limits | tr -dc '0-9 ' | tr -s ' '", " 0 0 5000 5000 "),
         ("echo a; echo b >&2; echo c", "a\nb\nc\n"),
         ("yes | head -n 1", "y\n"),
