@@ -160,7 +160,7 @@ spec:
                       - message: set exactly one of text, base64, configMap, upload and fromRun
                         rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)"
                       - message: text and base64 need a path that names a file
-                        rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/'))"
+                        rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))"
                     maxItems: 64
                     type: array
                   systemPrompt:
@@ -202,6 +202,9 @@ spec:
                 maxItems: 256
                 minItems: 1
                 type: array
+                x-kubernetes-validations:
+                - message: the first item must name a program
+                  rule: size(self) == 0 || size(self[0]) > 0
               inputs:
                 description: Files to put into the input directory, in this order, before the work begins.
                 items:
@@ -295,7 +298,7 @@ spec:
                   - message: set exactly one of text, base64, configMap, upload and fromRun
                     rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)"
                   - message: text and base64 need a path that names a file
-                    rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/'))"
+                    rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))"
                 maxItems: 256
                 type: array
               limits:

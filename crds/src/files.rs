@@ -17,7 +17,7 @@ use crate::common::{DATA_KEY, OBJECT_NAME, relative_path_rule, rule};
     "set exactly one of text, base64, configMap, upload and fromRun",
 ))]
 #[x_kube(validation = rule(
-    "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/'))",
+    "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))",
     "text and base64 need a path that names a file",
 ))]
 pub struct Input {

@@ -38,6 +38,7 @@ pub struct AgentRunSpec {
     pub prompt: Option<String>,
     /// A program and its arguments, to run without a shell in place of an agent. Exit code 0 is success.
     #[schemars(length(min = 1, max = 256))]
+    #[x_kube(validation = rule("size(self) == 0 || size(self[0]) > 0", "the first item must name a program"))]
     pub command: Option<Vec<String>>,
     /// The model that drives the run.
     pub model: Option<ModelSpec>,

@@ -1,6 +1,7 @@
 //! A namespace for each test, and short ways to act in it.
 
 mod invariants;
+mod kubectl;
 mod model;
 mod objects;
 mod pods;
@@ -19,7 +20,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 pub use model::{KEY, SECRET};
-pub use objects::refusal;
+pub use objects::{Namespaced, refusal};
 
 /// For one wait. Tests share few cores, so it is far above what anything should take.
 const PATIENCE: Duration = Duration::from_secs(120);
