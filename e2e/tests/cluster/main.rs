@@ -7,6 +7,7 @@
 mod api;
 mod blocked;
 mod containment;
+mod examples;
 mod harness;
 mod lifecycle;
 mod models;
