@@ -8,10 +8,12 @@ mod gateway;
 mod lifecycle;
 mod model;
 mod pod;
+mod programs;
 mod replies;
 mod shell;
 mod skills;
 mod tools;
+mod transfers;
 
 /// Fails the test in place of hanging it.
 async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {

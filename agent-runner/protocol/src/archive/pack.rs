@@ -66,7 +66,7 @@ impl<W: Write> Packer<'_, W> {
             Err(error) => return self.unreadable(name, error),
         };
         children.sort();
-        children.iter().try_for_each(|child| self.entry(&directory.join(child), &relative(&name.join(child))?))
+        children.iter().try_for_each(|child| self.entry(&directory.join(child), &name.join(child)))
     }
 
     fn entry(&mut self, path: &Path, name: &Path) -> Result<(), Error> {
@@ -74,6 +74,10 @@ impl<W: Write> Packer<'_, W> {
             return Ok(());
         }
         self.tally.entry()?;
+        // One runaway folder must not cost a run all its other outputs.
+        if relative(name).is_err() {
+            return self.unreadable(name, io::Error::other("its path is too long or too deep"));
+        }
         let kind = match fs::symlink_metadata(path) {
             Ok(metadata) => metadata.file_type(),
             Err(error) => return self.unreadable(name, error),

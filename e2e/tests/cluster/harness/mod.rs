@@ -1,5 +1,6 @@
 //! A namespace for each test, and short ways to act in it.
 
+mod files;
 mod invariants;
 mod kubectl;
 mod model;

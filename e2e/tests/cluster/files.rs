@@ -1,0 +1,116 @@
+//! Files into runs, out of them and between them.
+
+use std::fs;
+
+use agentrun_crds::{AgentRun, Phase, labels};
+use agentrun_protocol::archive;
+use aws_lc_rs::digest::{SHA256, digest};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod};
+use kube::ResourceExt;
+use kube::api::ListParams;
+use serde_json::json;
+
+use crate::harness::{Test, assert_contains, refusal, setting, test};
+
+async fn waits_without_a_pod(t: &Test, name: &str, reason: &str) -> AgentRun {
+    let shows = |run: &AgentRun| run.state().reason.as_deref() == Some(reason);
+    let run = t.until(name, &format!("to show {reason}"), shows).await;
+    let own = ListParams::default().labels(&format!("{}={}", labels::RUN_UID, run.uid().unwrap()));
+    assert_eq!((run.state().phase, t.api::<Pod>().list(&own).await.unwrap().items), (Some(Phase::Pending), vec![]));
+    run
+}
+
+#[tokio::test]
+async fn a_run_waits_for_every_kind_of_input_and_then_has_them_all() {
+    test(async |t| {
+        let upload = archive::pack_files([("my notes/é.txt", &b"uploaded"[..])]).unwrap();
+        let sha256 = hex::encode(digest(&SHA256, &upload));
+        let inputs = json!([
+            {"path": "text", "text": "literal $(HOME)"},
+            {"path": "deep/bytes", "base64": "ZGVj\nb2RlZA=="},
+            {"path": "all", "configMap": {"name": "late"}},
+            {"path": "one", "configMap": {"name": "late", "key": "b"}},
+            {"path": "up", "upload": {"sha256": sha256}},
+            {"path": "earlier", "fromRun": {"name": "producer"}},
+        ]);
+        t.program("consumer", "cd $AGENTRUN_INPUT_DIR; grep -r '' * | sort", json!({"inputs": inputs})).await;
+
+        let run = waits_without_a_pod(t, "consumer", "WaitingForUpload").await;
+        let key = run.state().read_key.as_ref().unwrap();
+        assert_eq!(refusal(t.put_upload(&run, "wrong", &sha256, &upload).await).code, 403);
+        assert_eq!(refusal(t.put_upload(&run, key, &"0".repeat(64), &upload).await).code, 403);
+        assert_contains(&refusal(t.put_upload(&run, key, &sha256, b"other bytes").await).message, "SHA-256 is");
+        t.put_upload(&run, key, &sha256, &upload).await.unwrap();
+
+        waits_without_a_pod(t, "consumer", "ConfigMapNotFound").await;
+        t.create::<ConfigMap>("late", json!({"data": {"a": "plain"}, "binaryData": {"b": "YmluYXJ5"}})).await;
+        waits_without_a_pod(t, "consumer", "WaitingForRun").await;
+        t.program("producer", "echo produced >output/result", json!({})).await;
+
+        let expected = [
+            "all/a:plain",
+            "all/b:binary",
+            "deep/bytes:decoded",
+            "earlier/result:produced",
+            "one:binary",
+            "text:literal $(HOME)",
+            "up/my notes/é.txt:uploaded",
+        ];
+        assert_eq!(t.completes("consumer").await, expected.join("\n"));
+
+        let producer = t.finished("producer").await;
+        t.until_no_pod(&producer).await;
+        t.delete::<PersistentVolumeClaim>(producer.state().claim_name.as_ref().unwrap()).await;
+        t.until_none::<PersistentVolumeClaim>(&format!("{}={}", labels::RUN_UID, producer.uid().unwrap())).await;
+        assert_eq!(fs::read_to_string(t.fetch_outputs(&producer).await.path().join("result")).unwrap(), "produced\n");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_existing_claim_outlives_its_run_and_another_mounts_it_read_only() {
+    test(async |t| {
+        let spec = json!({"sandbox": {"workspace": {"claimName": "data"}}});
+        let writer = t.program("writer", "mkdir set; echo rows >set/table", spec).await;
+        waits_without_a_pod(t, "writer", "ClaimNotFound").await;
+        t.create_claim("data").await;
+        t.completes("writer").await;
+        t.delete::<AgentRun>("writer").await;
+        t.until_no_pod(&writer).await;
+
+        let sandbox = json!({
+            "workspace": {"ephemeral": true},
+            "mounts": [{"claimName": "data", "path": "/workspace/output/big data", "subPath": "set"}],
+        });
+        let script = "cd output; cp 'big data/table' copy; ! touch 'big data/new' 2>&1";
+        t.program("reader", script, json!({"sandbox": sandbox})).await;
+        assert_contains(&t.completes("reader").await, "Read-only file system");
+        let outputs = t.fetch_outputs(&t.finished("reader").await).await;
+        assert_eq!(fs::read_to_string(outputs.path().join("copy")).unwrap(), "rows\n");
+        assert!(!outputs.path().join("big data").exists());
+        let claims = t.api::<PersistentVolumeClaim>().list(&ListParams::default()).await.unwrap();
+        let claims: Vec<_> = claims.iter().map(|claim| (claim.name_any(), claim.owner_references().len())).collect();
+        assert_eq!(claims, [("data".into(), 0)]);
+    })
+    .await;
+}
+
+/// The runner's memory limit is an eighth of the file, so it can't pass by holding the file whole.
+#[tokio::test]
+async fn a_gibibyte_goes_out_of_one_run_and_into_the_next() {
+    test(async |t| {
+        let sandbox = json!({"image": setting("AGENTRUN_SANDBOX_IMAGE"), "workspace": {"size": "3Gi"}});
+        let hash = "import hashlib, sys; print(hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256').hexdigest())";
+        let fill = "import os; b = os.urandom(2**20 - 8); \
+            open('output/big', 'wb').writelines(i.to_bytes(8, 'big') + b for i in range(1024))";
+        let script = format!(r#"python3 -c "{fill}"; python3 -c "{hash}" output/big"#);
+        t.program("out", &script, json!({"sandbox": sandbox})).await;
+        let spec = json!({"sandbox": sandbox, "inputs": [{"fromRun": {"name": "out"}}]});
+        t.program("in", &format!(r#"python3 -c "{hash}" input/big"#), spec).await;
+
+        let written = t.completes("out").await;
+        assert_eq!(t.finished("out").await.status.unwrap().result.unwrap().outputs.unwrap().bytes, 1 << 30);
+        assert_eq!((written.len(), t.completes("in").await), (64, written.clone()));
+    })
+    .await;
+}

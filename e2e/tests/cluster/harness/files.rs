@@ -1,0 +1,53 @@
+//! Runs that are programs, and their files through the gateway's port for readers.
+
+use agentrun_crds::{AgentRun, Phase};
+use agentrun_protocol::archive::{self, Limits, Links};
+use futures::AsyncReadExt;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Test, merged, setting, within};
+
+impl Test {
+    /// Creates a run of `script` under `sh -e`, in the minimal image unless `spec` names another.
+    pub async fn program(&self, name: &str, script: &str, spec: Value) -> AgentRun {
+        let base = json!({"command": ["sh", "-ec", script], "sandbox": {"image": setting("AGENTRUN_MINIMAL_IMAGE")}});
+        self.create(name, json!({"spec": merged(base, spec)})).await
+    }
+
+    /// Waits for a program to succeed, and returns its answer.
+    pub async fn completes(&self, name: &str) -> String {
+        let result = self.ends(name, Phase::Succeeded, "Completed").await.status.unwrap().result.unwrap();
+        result.answer.unwrap_or_default()
+    }
+
+    pub async fn create_claim(&self, name: &str) {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "100Mi"}}});
+        self.create::<PersistentVolumeClaim>(name, json!({"spec": spec})).await;
+    }
+
+    pub async fn put_upload(&self, run: &AgentRun, key: &str, digest: &str, archive: &[u8]) -> kube::Result<String> {
+        let request = http::Request::put(self.reader_path(run, &format!("uploads/{digest}"), key)).body(archive.into());
+        within("the upload", self.client.request_text(request.unwrap())).await
+    }
+
+    /// A folder with a finished run's outputs.
+    pub async fn fetch_outputs(&self, run: &AgentRun) -> TempDir {
+        let path = self.reader_path(run, "outputs", run.state().read_key.as_ref().unwrap());
+        let (folder, mut stored) = (TempDir::new().unwrap(), Vec::new());
+        let download = async {
+            let body = self.client.request_stream(http::Request::get(path).body(Vec::new()).unwrap()).await.unwrap();
+            Box::pin(body).read_to_end(&mut stored).await.unwrap();
+        };
+        within("the outputs", download).await;
+        archive::unpack(&stored[..], folder.path(), Links::Confined, Limits::FILES).unwrap();
+        folder
+    }
+
+    fn reader_path(&self, run: &AgentRun, rest: &str, key: &str) -> String {
+        let service = run.state().gateway.as_ref().unwrap().replace('/', "/services/");
+        format!("/api/v1/namespaces/{service}/proxy/v1/runs/{}/{}/{rest}?key={key}", self.namespace, run.name_any())
+    }
+}
