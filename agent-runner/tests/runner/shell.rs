@@ -51,7 +51,7 @@ async fn commands_start_in_the_workspace_with_the_images_environment_and_the_lim
             "env | grep -i agentrun | sort",
             "AGENTRUN_INPUT_DIR=$WORKSPACE/input\nAGENTRUN_OUTPUT_DIR=$WORKSPACE/output\n",
         ),
-        ("ls; echo $PATH", "input\noutput\n$WORKSPACE/.home/.local/bin:/usr/bin:/bin\n"),
+        ("ls ..; echo $PATH", "input\noutput\n$WORKSPACE/.home/.local/bin:/usr/bin:/bin\n"),
         ("grep -E 'processes|core' /proc/self/limits | tr -dc '0-9 ' | tr -s ' '", " 0 0 5000 5000 "),
         ("echo a; echo b >&2; echo c", "a\nb\nc\n"),
         ("yes | head -n 1", "y\n"),

@@ -79,15 +79,15 @@ async fn an_existing_claim_outlives_its_run_and_another_mounts_it_read_only() {
         t.until_no_pod(&writer).await;
 
         let sandbox = json!({
-            "workspace": {"ephemeral": true},
-            "mounts": [{"claimName": "data", "path": "/workspace/output/big data", "subPath": "set"}],
+            "workspace": {"ephemeral": true, "outputPath": "/workspace"},
+            "mounts": [{"claimName": "data", "path": "/workspace/big data", "subPath": "set"}],
         });
-        let script = "cd output; cp 'big data/table' copy; ! touch 'big data/new' 2>&1";
+        let script = "cp 'big data/table' copy; ! touch 'big data/new' 2>&1";
         t.program("reader", script, json!({"sandbox": sandbox})).await;
         assert_contains(&t.completes("reader").await, "Read-only file system");
         let outputs = t.fetch_outputs(&t.finished("reader").await).await;
         assert_eq!(fs::read_to_string(outputs.path().join("copy")).unwrap(), "rows\n");
-        assert!(!outputs.path().join("big data").exists());
+        assert!(!outputs.path().join("big data").exists() && !outputs.path().join(".home").exists());
         let claims = t.api::<PersistentVolumeClaim>().list(&ListParams::default()).await.unwrap();
         let claims: Vec<_> = claims.iter().map(|claim| (claim.name_any(), claim.owner_references().len())).collect();
         assert_eq!(claims, [("data".into(), 0)]);
@@ -95,7 +95,7 @@ async fn an_existing_claim_outlives_its_run_and_another_mounts_it_read_only() {
     .await;
 }
 
-/// The runner's memory limit is an eighth of the file, so it can't pass by holding the file whole.
+/// The runner's memory limit is a quarter of the file, so it can't pass by holding the file whole.
 #[tokio::test]
 async fn a_gibibyte_goes_out_of_one_run_and_into_the_next() {
     test(async |t| {
