@@ -189,6 +189,9 @@ fn interrupt(status: &mut AgentRunStatus, cause: Cause) {
 
 /// Stores the verdict. The pod is deleted next, and only then does the phase become final.
 fn fail(status: &mut AgentRunStatus, cause: Cause) {
+    if status.phase.is_none() {
+        show(status, Phase::Pending, cause.clone());
+    }
     let message = text::one_line(&cause.message, MAX_MESSAGE_BYTES);
     status.result = Some(RunResult { reason: cause.reason, message, ..RunResult::default() });
 }
