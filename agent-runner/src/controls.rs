@@ -24,7 +24,10 @@ impl Controls {
         loop {
             let known = self.0.borrow().clone();
             match client.controls(&known).await {
-                Ok(changed) => drop(self.0.send_replace(changed)),
+                Ok(changed) => {
+                    tracing::info!(max_steps = changed.limits.max_steps, stop = changed.stop.is_some(), "new controls");
+                    self.0.send_replace(changed);
+                }
                 Err(error) => return Error::from(error).context("can't follow the run's limits"),
             }
         }

@@ -1,1 +1,88 @@
+use agentrun_protocol::journal::Event;
+use agentrun_protocol::message::{Reply, Usage};
+use jiff::SignedDuration;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::*;
+
+const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn steps(max_steps: u32) -> Limits {
+    Limits { max_steps, ..Limits::default() }
+}
+
+/// A token costs a tenth of a cent.
+fn reply(input_tokens: u64) -> Event {
+    let cost_usd = Some((input_tokens + 50) as f64 / 1000.0);
+    let usage = Usage { input_tokens, output_tokens: 50, cost_usd, ..Usage::default() };
+    Event::Reply(Reply { usage, ..Reply::default() })
+}
+
+fn warn(limits: &Limits, conversation: &mut Conversation, now: Timestamp) -> Vec<String> {
+    let news = warnings(limits, conversation, now);
+    news.iter().for_each(|text| conversation.apply(Event::Note { text: text.clone() }));
+    assert_eq!(warnings(limits, conversation, now), [""; 0], "a resumed attempt would repeat a warning");
+    news
+}
+
+/// Steps until a limit is reached. Gives its reason, and how many steps followed each warning.
+fn spend(limits: &Limits, input_tokens: impl Fn(u64) -> u64) -> (String, Vec<u32>) {
+    let (mut conversation, mut warned_at) = (Conversation::default(), Vec::new());
+    loop {
+        let step = conversation.summary().steps;
+        if let Some(outcome) = reached(limits, &conversation, START) {
+            assert!(!outcome.succeeded && REASONS.contains(&outcome.reason.as_str()));
+            return (outcome.reason, warned_at.iter().map(|at| step - at).collect());
+        }
+        warned_at.extend(warn(limits, &mut conversation, START).iter().map(|_| step));
+        conversation.apply(reply(input_tokens(step.into())));
+    }
+}
+
+#[test]
+fn steps_draw_an_early_warning_and_a_last_one() {
+    for (max, after) in [(1, &[1][..]), (2, &[2, 1]), (10, &[3, 1]), (100, &[10, 1]), (500, &[10, 1])] {
+        assert_eq!(spend(&steps(max), |_| 100), ("StepLimit".into(), after.into()), "{max}");
+    }
+}
+
+#[test]
+fn a_raised_limit_takes_its_warning_back_and_warns_anew() {
+    let mut conversation = Conversation::default();
+    assert!(warn(&steps(1), &mut conversation, START)[0].contains("last step"));
+    assert!(warn(&steps(5), &mut conversation, START)[0].contains("was raised"));
+    assert_eq!(warn(&steps(4), &mut conversation, START), [""; 0]);
+    conversation.apply(reply(100));
+    assert!(warn(&steps(4), &mut conversation, START)[0].starts_with("[Limit of steps: 4] Steps left: 3. Finish"));
+}
+
+#[test]
+fn slow_steps_bring_the_deadlines_warning_forward() {
+    let at = |seconds| START + SignedDuration::from_secs(seconds);
+    let limits = Limits { deadline: Some(at(1000)), ..steps(100) };
+    for (duration_ms, due) in [(1000, 940), (100_000, 500)] {
+        let mut conversation = Conversation::default();
+        conversation.apply(Event::Reply(Reply { duration_ms, ..Reply::default() }));
+        assert_eq!(warn(&limits, &mut conversation, at(due - 1)), [""; 0]);
+        assert!(warn(&limits, &mut conversation, at(due))[0].contains(&format!("Seconds left: {}.", 1000 - due)));
+        assert_eq!(reached(&limits, &conversation, at(999)), None);
+        assert_eq!(reached(&limits, &conversation, at(1000)).unwrap().reason, "DeadlineExceeded");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_growing_conversation_is_warned_with_steps_to_spare(max in 50_000u64..500_000, growth in 0u64..3000) {
+        for (reason, limits) in [
+            ("TokenLimit", Limits { max_total_tokens: Some(max), ..steps(100_000) }),
+            ("CostLimit", Limits { max_cost_usd: Some(max as f64 / 1000.0), ..steps(100_000) }),
+        ] {
+            let (ending, after) = spend(&limits, |step| 1000 + growth * step);
+            prop_assert_eq!(ending, reason);
+            prop_assert!(after.len() <= 2 && after[0] >= 2, "{after:?}");
+        }
+    }
+}

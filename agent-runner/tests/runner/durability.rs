@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::gateway::Gateway;
 use crate::pod::{self, Pod};
-use crate::replies::{bash, bash_call, calls, submit};
+use crate::replies::{bash, bash_call, calls, prose, submit};
 use crate::until;
 
 /// Lets the runner try a stalled write often enough that it would have gone ahead by then, if it were going to.
@@ -47,6 +47,17 @@ async fn the_model_is_called_while_the_last_result_is_written_and_sigterm_waits_
     gateway.change(|run| run.stall = |_| false);
     assert!(pod.fails().await.contains("SIGTERM"));
     assert_eq!((gateway.run().results(), gateway.outcome()), (vec!["a\n".into()], None));
+}
+
+#[tokio::test]
+async fn no_second_reply_is_paid_for_while_the_first_is_not_stored() {
+    let gateway = Gateway::start([prose("Hm."), submit("42")]).await;
+    gateway.change(|run| run.stall = |event| matches!(event, Event::Reply(_)));
+    let mut pod = Pod::start(&gateway).await;
+    stalled(&gateway).await;
+    assert_eq!(gateway.run().model_requests.len(), 1);
+    gateway.change(|run| run.stall = |_| false);
+    pod.ends().await;
 }
 
 #[tokio::test]

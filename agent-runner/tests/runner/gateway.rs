@@ -23,7 +23,10 @@ use crate::soon;
 pub struct Run {
     pub assignment: Assignment,
     pub records: Vec<Record>,
+    pub largest_record: usize,
     pub model_requests: Vec<Value>,
+    /// The revision of the controls that a runner last said it had.
+    pub known_revision: String,
     /// The store is unavailable for a record that holds such an event.
     pub stall: fn(&Event) -> bool,
     pub stalled_writes: usize,
@@ -82,7 +85,9 @@ impl Gateway {
         let run = watch::Sender::new(Run {
             assignment,
             records: Vec::new(),
+            largest_record: 0,
             model_requests: Vec::new(),
+            known_revision: String::new(),
             stall: |_| false,
             stalled_writes: 0,
             rival: None,
@@ -158,6 +163,16 @@ impl Run {
         self.records.iter().flat_map(|record| &record.entries).map(|entry| &entry.event)
     }
 
+    pub fn notes(&self) -> Vec<String> {
+        self.events().filter_map(|e| if let Event::Note { text } = e { Some(text.clone()) } else { None }).collect()
+    }
+
+    /// The text of each message of a model request.
+    pub fn shown(&self, request: usize) -> Vec<String> {
+        let messages = self.model_requests[request]["messages"].as_array().unwrap();
+        messages.iter().map(|message| message["content"].as_str().unwrap_or_default().into()).collect()
+    }
+
     pub fn results(&self) -> Vec<String> {
         self.events().filter_map(|e| if let Event::ToolResult(r) = e { Some(r.output.clone()) } else { None }).collect()
     }
@@ -181,6 +196,7 @@ async fn write(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
     let record: Record = serde_json::from_slice(&body).unwrap();
     let mut response = StatusCode::NO_CONTENT.into_response();
     shared.run.send_modify(|run| {
+        run.largest_record = run.largest_record.max(body.len());
         if let Some((attempt, event)) = run.rival.take() {
             let mut summary = run.records.last().map_or_else(Summary::default, |last| last.summary.clone());
             summary.apply(&event);
@@ -207,6 +223,7 @@ async fn model(State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
 }
 
 async fn controls(State(shared): State<Arc<Shared>>, Query(query): Query<HashMap<String, String>>) -> Json<Controls> {
+    shared.run.send_modify(|run| run.known_revision.clone_from(&query["known"]));
     let mut run = shared.run.subscribe();
     let changed = run.wait_for(|run| run.assignment.controls.revision != query["known"]).await.unwrap();
     Json(changed.assignment.controls.clone())

@@ -3,9 +3,13 @@
 #![cfg(test)]
 
 mod agent;
+mod answers;
+mod compaction;
 mod durability;
+mod endings;
 mod gateway;
 mod lifecycle;
+mod limits;
 mod model;
 mod pod;
 mod programs;

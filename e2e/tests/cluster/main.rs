@@ -11,6 +11,7 @@ mod examples;
 mod files;
 mod harness;
 mod lifecycle;
+mod limits;
 mod models;
 mod programs;
 mod tools;
