@@ -1,0 +1,123 @@
+//! The connection to the API server, chosen as kubectl chooses it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use agentrun_crds::AgentRun;
+use anyhow::{Context, Result, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, ResourceExt};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Flags {
+    /// The namespace; by default the context's
+    #[arg(short, long, global = true, value_parser = object_name)]
+    pub namespace: Option<String>,
+    /// The kubeconfig context
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The kubeconfig file; by default $KUBECONFIG, ~/.kube/config, or the pod's service account
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+pub struct Cluster {
+    pub client: Client,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> Result<Cluster> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let config = async {
+            anyhow::Ok(match (&self.kubeconfig, &self.context) {
+                (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+                (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+                (None, None) => Config::infer().await?,
+            })
+        };
+        // These errors already quote their causes.
+        let mut config =
+            config.await.map_err(|error| anyhow!("no cluster to use; set KUBECONFIG or --kubeconfig: {error}"))?;
+        // kube's retries would repeat a create, skip a streamed body, and keep quiet about a gateway that is down.
+        config.default_retry = false;
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
+        Ok(Cluster { client: Client::try_from(config).context("can't use the cluster's credentials")? })
+    }
+}
+
+impl Cluster {
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub fn runs(&self) -> Api<AgentRun> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    /// For a run that may be in another namespace.
+    pub fn runs_beside(&self, run: &AgentRun) -> Api<AgentRun> {
+        Api::namespaced(self.client.clone(), &run.namespace().unwrap_or_default())
+    }
+
+    pub async fn run(&self, name: &str) -> Result<AgentRun> {
+        let found = call(self.runs().get(name)).await;
+        found.with_context(|| format!("can't read AgentRun {name} in namespace {}", self.namespace()))
+    }
+}
+
+/// The API server's own words for refusing a request.
+#[derive(Debug)]
+struct Refused {
+    code: u16,
+    message: String,
+}
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(self.message.trim())
+    }
+}
+
+impl std::error::Error for Refused {}
+
+/// One request, with a time limit and an error that is fit to show.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => {
+            let unknown_kind = status.code == 404 && status.message.contains("page not found");
+            let message = if unknown_kind { "agentrun's CRDs are not installed".into() } else { status.message };
+            Err(Refused { code: status.code, message }.into())
+        }
+        Ok(Err(error)) => Err(anyhow!("can't use the API server: {}", anyhow!(error).root_cause())),
+        Err(_) => Err(anyhow!("the API server did not answer within {REQUEST_TIMEOUT:?}")),
+    }
+}
+
+/// The HTTP status with which a [`call`] was refused.
+pub fn refusal(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refused>().map(|refused| refused.code)
+}
+
+/// Names become parts of URLs, so nothing else may pass for one.
+pub fn object_name(text: &str) -> Result<String, String> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_label =
+        |part: &str| part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-');
+    if text.len() <= 253 && text.split('.').all(is_label) {
+        Ok(text.into())
+    } else {
+        Err("a name has at most 253 lower-case letters, digits, inner hyphens and dots".into())
+    }
+}
+
+/// Also takes `agentrun.agentrun.dev/NAME`, which `kubectl get -o name` prints.
+pub fn run_name(text: &str) -> Result<String, String> {
+    let kinds = ["agentrun.agentrun.dev/", "agentrun/", "agentruns/", "arun/"];
+    object_name(kinds.iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
+}

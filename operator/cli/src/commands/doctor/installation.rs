@@ -1,0 +1,72 @@
+//! The checks that only read.
+
+use agentrun_crds::{AgentRun, SandboxSettings};
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::ListParams;
+use kube::{Api, Resource, ResourceExt};
+
+use crate::cluster::{Cluster, call, refusal};
+
+pub async fn definitions(cluster: &Cluster) -> Result<String> {
+    let version = AgentRun::api_version(&());
+    let served = match call(cluster.client.list_api_group_resources(&version)).await {
+        Err(error) if refusal(&error) == Some(404) => Vec::new(),
+        listed => listed?.resources,
+    };
+    for definition in agentrun_crds::definitions() {
+        let kind = definition["spec"]["names"]["kind"].as_str().unwrap_or_default();
+        ensure!(
+            served.iter().any(|resource| resource.kind == kind),
+            "the cluster has no {kind} in {version}. Install the chart, or after an upgrade: \
+             kubectl apply --server-side -f charts/agentrun/crds"
+        );
+    }
+    Ok(format!("{version} is served"))
+}
+
+pub async fn operator(cluster: &Cluster) -> Result<String> {
+    let ours = ListParams::default().labels("app.kubernetes.io/name=agentrun");
+    let deployments = call(Api::<Deployment>::all(cluster.client.clone()).list(&ours)).await?.items;
+    ensure!(
+        !deployments.is_empty(),
+        "it is not installed: helm install agentrun charts/agentrun -n agentrun-system --create-namespace"
+    );
+    for deployment in &deployments {
+        let (name, namespace) = (deployment.name_any(), deployment.namespace().unwrap_or_default());
+        ensure!(
+            deployment.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0) > 0,
+            "{name} has no ready pod. To see why: kubectl describe pods -n {namespace} -l app.kubernetes.io/name=agentrun"
+        );
+    }
+    Ok(format!("ready: {}", deployments.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ")))
+}
+
+pub async fn storage(cluster: &Cluster, sandbox: &SandboxSettings) -> Result<String> {
+    if sandbox.is_ephemeral() || sandbox.existing_claim().is_some() {
+        return Ok("these settings make no claim".into());
+    }
+    let classes = call(Api::<StorageClass>::all(cluster.client.clone()).list(&Default::default())).await?.items;
+    let named = sandbox.workspace.as_ref().and_then(|workspace| workspace.storage_class_name.as_ref());
+    let class = classes.iter().find(|class| match named {
+        Some(name) => class.name_any() == *name,
+        None => class.annotations().get("storageclass.kubernetes.io/is-default-class").is_some_and(|is| is == "true"),
+    });
+    let class = class.with_context(|| {
+        let wanted = named.map_or("default StorageClass".into(), |name| format!("StorageClass {name}"));
+        format!("there is no {wanted}. Set the chart's storageClassName to one that `kubectl get storageclass` lists")
+    })?;
+    Ok(format!("workspaces use StorageClass {}", class.name_any()))
+}
+
+/// Sandboxes have no DNS, so a probe needs the address of the Service that `status.gateway` names.
+pub async fn gateway_address(cluster: &Cluster, run: &AgentRun) -> Result<std::net::IpAddr> {
+    let gateway = run.state().gateway.as_deref().unwrap_or_default();
+    let (namespace, name) =
+        gateway.split(':').next().and_then(|service| service.split_once('/')).context("status.gateway is malformed")?;
+    let service = call(Api::<Service>::namespaced(cluster.client.clone(), namespace).get(name)).await?;
+    let address = service.spec.and_then(|spec| spec.cluster_ip?.parse().ok());
+    address.with_context(|| format!("Service {name} has no cluster IP. Reinstall the chart"))
+}

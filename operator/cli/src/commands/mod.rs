@@ -1,0 +1,67 @@
+//! The subcommands.
+
+pub mod completions;
+mod doctor;
+mod get_files;
+mod logs;
+mod run;
+mod trajectory;
+mod upload;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::cluster;
+
+/// Give a language model a task and a disposable computer, on Kubernetes
+#[derive(clap::Parser)]
+#[command(name = "kubectl-agentrun", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    cluster: cluster::Flags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start a run, show its steps, and save its files and trajectory
+    Run(Box<run::Args>),
+    /// Print a run's steps, or its program's output
+    Logs(logs::Args),
+    /// Fetch a finished run's outputs
+    GetFiles(get_files::Args),
+    /// Print a run's trajectory as JSON
+    Trajectory(trajectory::Args),
+    /// Send files that a run names as an upload, or print their digest
+    Upload(upload::Args),
+    /// Check that the cluster can serve runs, and say how to fix it if not
+    Doctor(Box<doctor::Args>),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+impl Cli {
+    pub async fn execute(self) -> Result<ExitCode> {
+        let flags = &self.cluster;
+        let succeeded = match self.command {
+            Command::Run(args) => args.execute(flags).await?,
+            Command::Doctor(args) => args.execute(flags).await?,
+            Command::Logs(args) => args.execute(flags).await.map(|()| true)?,
+            Command::GetFiles(args) => args.execute(flags).await.map(|()| true)?,
+            Command::Trajectory(args) => args.execute(flags).await.map(|()| true)?,
+            Command::Upload(args) => args.execute(flags).await.map(|()| true)?,
+            Command::Completions(args) => args.execute().map(|()| true)?,
+        };
+        Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,106 @@
+//! The one place that reads people's YAML, however their editor saved it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::terminal;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// `-` is standard input.
+pub fn read(path: &Path) -> Result<String> {
+    let text = || {
+        let source: Box<dyn Read> =
+            if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than the limit of {} MiB", MAX_BYTES >> 20);
+        decode(&bytes)
+    };
+    text().with_context(|| format!("can't read {}", path.display()))
+}
+
+fn decode(bytes: &[u8]) -> Result<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
+        text.ok()
+            .filter(|text| rest.is_empty() && !text.contains('\0'))
+            .context("it is not UTF-8 or UTF-16; save it as UTF-8")
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, _, ..] => utf16(u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
+        })?,
+    };
+    // Files that were joined with cat have a byte order mark at the start of each.
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
+}
+
+/// The documents that are not empty.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
+    // An error must not quote the lines around it, where a key may be.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let documents = serde_saphyr::from_multiple_with_options::<Option<T>>(text, options);
+    Ok(documents.map_err(|error| anyhow!("{error}"))?.into_iter().flatten().collect())
+}
+
+/// A file of one mapping. Keys other than `known` draw a warning, because they are often misspelt ones.
+pub fn mapping<T: DeserializeOwned + Default>(path: &Path, known: &[&str]) -> Result<T> {
+    let text = read(path)?;
+    let parsed = || {
+        let mut documents = parse::<T>(&text)?;
+        if documents.len() > 1 {
+            bail!("it holds {} YAML documents, and must hold one", documents.len());
+        }
+        let keys = parse::<std::collections::BTreeMap<String, IgnoredAny>>(&text)?;
+        for key in keys.iter().flat_map(|keys| keys.keys()).filter(|key| !known.contains(&key.as_str())) {
+            terminal::note(format!(
+                "warning: {}: {key:?} is ignored; the keys are {}",
+                path.display(),
+                known.join(", ")
+            ));
+        }
+        Ok(documents.pop().unwrap_or_default())
+    };
+    parsed().with_context(|| format!("can't use {}", path.display()))
+}
+
+/// Expands the `~` that a shell leaves alone in `--flag=~/x` and never sees in a file.
+pub fn local_path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() {
+        return Err("the path is empty".into());
+    }
+    let in_home = Path::new(text).strip_prefix("~").ok().zip(std::env::home_dir());
+    Ok(in_home.map_or_else(|| text.into(), |(rest, home)| home.join(rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_of_saving_gives_the_same_text() {
+        let clean = "a: |\n  café\n  b\n";
+        let windows = clean.replace('\n', "\r\n");
+        for text in [windows.clone(), format!("\u{feff}{windows}"), clean.replace('\n', "\r")] {
+            assert_eq!(decode(text.as_bytes()).unwrap(), clean);
+            for order in [u16::to_le_bytes, u16::to_be_bytes] {
+                assert_eq!(decode(&text.encode_utf16().flat_map(order).collect::<Vec<_>>()).unwrap(), clean);
+            }
+        }
+        assert!(decode(b"a: 1\nb: caf\xe9\n").unwrap_err().to_string().contains("line 2 is not UTF-8"));
+    }
+
+    #[test]
+    fn a_syntax_error_names_its_line_and_quotes_no_key() {
+        let error = parse::<serde_json::Value>("api_key: sk-secret\nb: [\n").unwrap_err().to_string();
+        assert!(error.contains("line") && !error.contains("sk-secret"), "{error}");
+    }
+}

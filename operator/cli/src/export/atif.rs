@@ -1,0 +1,90 @@
+//! The Agent Trajectory Interchange Format.
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::journal::{Entry, Event};
+use agentrun_protocol::message::Reply;
+use serde_json::{Value, json};
+
+use super::{append, arguments, definitions, model_name, program_output, result, summary};
+
+pub fn trajectory(run: &AgentRun, entries: &[Entry]) -> Value {
+    let mut agent = json!({"name": "agentrun", "version": env!("CARGO_PKG_VERSION"), "model_name": model_name(run)});
+    let mut steps = Vec::<Value>::new();
+    for Entry { time, event } in entries {
+        let said = |source: &str, message: &str| json!({"timestamp": time, "source": source, "message": message});
+        match event {
+            Event::Task(task) => {
+                agent["tool_definitions"] = definitions(&task.tools);
+                steps.extend([said("system", &task.system), said("user", &task.user)]);
+            }
+            Event::Reply(reply) => steps.push(with_reply(said("agent", &reply.text), reply)),
+            Event::ToolResult(result) => {
+                let made_it = |step: &&mut Value| {
+                    step["tool_calls"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .any(|call| call["tool_call_id"] == result.call_id)
+                };
+                if let Some(step) = steps.iter_mut().rfind(made_it) {
+                    let extra = json!({"is_error": result.is_error, "duration_ms": result.duration_ms, "images": result.images.len()});
+                    let result = json!({"source_call_id": result.call_id, "content": result.output, "extra": extra});
+                    append(&mut step["observation"], "results", result);
+                }
+            }
+            Event::Note { text } => steps.push(said("system", text)),
+            Event::Compacted { summary, .. } => {
+                let mut step = said("system", summary);
+                step["extra"] = json!({"context_management": {"type": "compaction", "boundary": "replace"}});
+                steps.push(step);
+            }
+            _ => {}
+        }
+    }
+    // The format wants at least one step, which a program or a run that never started doesn't have.
+    if steps.is_empty() {
+        steps.push(match &run.spec.command {
+            Some(command) => json!({
+                "source": "system",
+                "message": command.join(" "),
+                "observation": {"results": [{"content": program_output(entries)}]},
+            }),
+            None => json!({"source": "user", "message": run.spec.prompt.as_deref().unwrap_or_default()}),
+        });
+    }
+    for (step, id) in steps.iter_mut().zip(1..) {
+        step["step_id"] = json!(id);
+    }
+    let summary = summary(entries);
+    json!({
+        "schema_version": "ATIF-v1.8",
+        "session_id": run.metadata.uid,
+        "agent": agent,
+        "final_metrics": {
+            "total_prompt_tokens": summary.input_tokens,
+            "total_completion_tokens": summary.output_tokens,
+            "total_cached_tokens": summary.cache_read_tokens,
+            "total_cost_usd": summary.cost_usd,
+            "total_steps": steps.len(),
+        },
+        "steps": steps,
+        "extra": {"run": run.metadata.name, "namespace": run.metadata.namespace, "result": result(run, entries)},
+    })
+}
+
+fn with_reply(mut step: Value, reply: &Reply) -> Value {
+    if !reply.reasoning.is_empty() {
+        step["reasoning_content"] = json!(reply.reasoning);
+    }
+    for call in &reply.calls {
+        let call = json!({"tool_call_id": call.id, "function_name": call.name, "arguments": arguments(call)});
+        append(&mut step, "tool_calls", call);
+    }
+    step["metrics"] = json!({
+        "prompt_tokens": reply.usage.input_tokens,
+        "completion_tokens": reply.usage.output_tokens,
+        "cached_tokens": reply.usage.cache_read_tokens,
+        "cost_usd": reply.usage.cost_usd,
+    });
+    step
+}

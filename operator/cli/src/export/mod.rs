@@ -1,0 +1,72 @@
+//! A journal in other tools' formats. Each is a pure fold that passes over the events it doesn't know.
+
+pub mod atif;
+pub mod calls;
+pub mod steps;
+#[cfg(test)]
+pub mod tests;
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::journal::{Entry, Event, Outcome, Summary};
+use agentrun_protocol::message::{ToolCall, ToolSpec};
+use serde_json::{Value, json};
+
+/// The whole answer, which the status may have cut.
+pub fn answer<'a>(run: &'a AgentRun, entries: &'a [Entry]) -> Option<&'a str> {
+    let in_status = run.state().result.as_ref().and_then(|result| result.answer.as_deref());
+    outcome(entries).and_then(|outcome| outcome.answer.as_deref()).or(in_status)
+}
+
+pub fn outcome(entries: &[Entry]) -> Option<&Outcome> {
+    entries.iter().find_map(|entry| if let Event::Ended(outcome) = &entry.event { Some(outcome) } else { None })
+}
+
+fn summary(entries: &[Entry]) -> Summary {
+    let mut summary = Summary::default();
+    entries.iter().for_each(|entry| summary.apply(&entry.event));
+    summary
+}
+
+/// The status has the last word, because a run can end without its runner.
+fn result(run: &AgentRun, entries: &[Entry]) -> Value {
+    json!(run.state().result.as_ref().map(|result| json!({
+        "succeeded": result.succeeded,
+        "reason": result.reason,
+        "message": result.message,
+        "answer": answer(run, entries),
+        "exit_code": result.exit_code,
+    })))
+}
+
+fn model_name(run: &AgentRun) -> Option<&str> {
+    run.spec.model.as_ref().map(|model| model.name.as_str())
+}
+
+fn program_output(entries: &[Entry]) -> String {
+    let parts = entries.iter().filter_map(|entry| match &entry.event {
+        Event::Output { text, .. } => Some(text.as_str()),
+        _ => None,
+    });
+    parts.collect()
+}
+
+/// Always an object. What a model wrote in place of one is kept under `raw_arguments`.
+fn arguments(call: &ToolCall) -> Value {
+    match serde_json::from_str(&call.arguments) {
+        Ok(object @ Value::Object(_)) => object,
+        _ if call.arguments.trim().is_empty() => json!({}),
+        _ => json!({"raw_arguments": call.arguments}),
+    }
+}
+
+fn definitions(tools: &[ToolSpec]) -> Value {
+    tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect()
+}
+
+/// Adds to the array under `key`, which is made if need be.
+fn append(object: &mut Value, key: &str, item: Value) {
+    match &mut object[key] {
+        Value::Array(items) => items.push(item),
+        absent => *absent = json!([item]),
+    }
+}

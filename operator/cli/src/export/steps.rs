@@ -1,0 +1,82 @@
+//! llm-in-sandbox's `trajectory.json`, with more fields.
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::journal::{Entry, Event};
+use serde_json::{Value, json};
+
+use super::{append, arguments, model_name, program_output, result, summary};
+
+pub fn trajectory(run: &AgentRun, entries: &[Entry]) -> Value {
+    let summary = summary(entries);
+    let mut trajectory = json!({
+        "problem_statement": run.spec.prompt.as_deref().unwrap_or_default(),
+        "steps": steps(entries),
+        "result": result(run, entries),
+        "metadata": {
+            "total_steps": summary.steps,
+            "run": run.metadata.name,
+            "namespace": run.metadata.namespace,
+            "model": model_name(run),
+            "input_tokens": summary.input_tokens,
+            "output_tokens": summary.output_tokens,
+            "cost_usd": summary.cost_usd,
+        },
+    });
+    if let Some(command) = &run.spec.command {
+        trajectory["program"] = json!({"command": command, "output": program_output(entries)});
+    }
+    trajectory
+}
+
+/// The format has room for one call to a reply. That is the first; `tool_calls` has them all.
+fn steps(entries: &[Entry]) -> Vec<Value> {
+    let mut steps = Vec::<Value>::new();
+    for Entry { time, event } in entries {
+        match (event, steps.len(), steps.last_mut()) {
+            (Event::Reply(reply), before, _) => {
+                let calls = reply
+                    .calls
+                    .iter()
+                    .map(|call| json!({"id": call.id, "function": call.name, "parameters": arguments(call)}));
+                let first = reply.calls.first();
+                steps.push(json!({
+                    "thought": reply.text,
+                    "reasoning_content": reply.reasoning,
+                    "action": {
+                        "function": first.map_or("", |call| &call.name),
+                        "parameters": first.map_or(json!({}), arguments),
+                    },
+                    "observation": "",
+                    "tool_calls": calls.collect::<Value>(),
+                    "metadata": {
+                        "step": before + 1,
+                        "exec_time": reply.duration_ms as f64 / 1000.0,
+                        "time": time,
+                        "input_tokens": reply.usage.input_tokens,
+                        "output_tokens": reply.usage.output_tokens,
+                    },
+                }));
+            }
+            (Event::ToolResult(result), _, Some(step)) => {
+                if step["tool_calls"][0]["id"] == result.call_id {
+                    step["observation"] = json!(result.output);
+                }
+                let mut calls = step["tool_calls"].as_array_mut().into_iter().flatten();
+                if let Some(call) = calls.find(|call| call["id"] == result.call_id) {
+                    call["observation"] = json!(result.output);
+                    call["is_error"] = json!(result.is_error);
+                    call["exec_time"] = json!(result.duration_ms as f64 / 1000.0);
+                }
+            }
+            (Event::Note { text }, _, Some(step)) => {
+                if step["action"]["function"] == "" && step["observation"] == "" {
+                    step["observation"] = json!(text);
+                }
+                append(step, "notes", json!(text));
+            }
+            (Event::Compacted { summary, .. }, _, Some(step)) => step["summary"] = json!(summary),
+            _ => {}
+        }
+    }
+    steps
+}

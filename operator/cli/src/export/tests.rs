@@ -1,0 +1,72 @@
+use super::*;
+
+/// Two calls in one reply, prose, a resumption, a compaction and an event from the future.
+pub fn journal() -> Vec<Entry> {
+    let call = |id, name, arguments| json!({"id": id, "name": name, "arguments": arguments});
+    let events = [
+        json!({"type": "Opened"}),
+        json!({"type": "Task", "system": "Work.", "user": "Add.", "tools": []}),
+        json!({"type": "Reply", "text": "Let me see.", "reasoning": "Hm.", "durationMs": 1500,
+               "usage": {"inputTokens": 100, "outputTokens": 10},
+               "calls": [call("a", "execute_bash", r#"{"command": "echo 2"}"#), call("b", "python", "{broken")]}),
+        json!({"type": "ToolResult", "callId": "a", "output": "2\n"}),
+        json!({"type": "ToolResult", "callId": "b", "output": "Bad arguments.", "isError": true}),
+        json!({"type": "Reply", "text": "It is 2."}),
+        json!({"type": "Note", "text": "Call a tool."}),
+        json!({"type": "FromALaterRelease"}),
+        json!({"type": "Opened"}),
+        json!({"type": "Compacted", "summary": "So far: 2.", "usage": {"inputTokens": 5}}),
+        json!({"type": "Reply", "calls": [call("c", "submit", r#"{"answer": "2"}"#)]}),
+        json!({"type": "Ended", "succeeded": true, "reason": "Submitted", "answer": "2"}),
+    ];
+    events.map(|event| serde_json::from_value(json!({"time": "2026-01-01T00:00:00Z", "event": event})).unwrap()).into()
+}
+
+fn run() -> AgentRun {
+    let result = json!({"succeeded": true, "reason": "Submitted", "message": "", "answer": "cut"});
+    let spec = json!({"prompt": "Add.", "model": {"name": "m"}});
+    serde_json::from_value(json!({"metadata": {"name": "r"}, "spec": spec, "status": {"result": result}})).unwrap()
+}
+
+fn column(rows: &Value, pointer: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+#[test]
+fn a_reply_is_one_step_and_none_of_its_calls_is_lost() {
+    let trajectory = steps::trajectory(&run(), &journal());
+    let steps = &trajectory["steps"];
+    assert_eq!(column(steps, "/metadata/step"), json!([1, 2, 3]));
+    assert_eq!(column(steps, "/action/function"), json!(["execute_bash", "", "submit"]));
+    assert_eq!(column(steps, "/observation"), json!(["2\n", "Call a tool.", ""]));
+    assert_eq!(
+        column(&steps[0]["tool_calls"], "/parameters"),
+        json!([{"command": "echo 2"}, {"raw_arguments": "{broken"}])
+    );
+    assert_eq!(column(&steps[0]["tool_calls"], "/is_error"), json!([false, true]));
+    assert_eq!(steps[0]["metadata"]["exec_time"], 1.5);
+    assert_eq!(trajectory["metadata"]["total_steps"], 3);
+    assert_eq!(trajectory["metadata"]["input_tokens"], 105);
+    assert_eq!(trajectory["result"]["answer"], "2");
+}
+
+#[test]
+fn atif_numbers_its_steps_and_ties_results_to_calls_at_any_point_of_a_run() {
+    let journal = journal();
+    for length in 0..=journal.len() {
+        let steps = &atif::trajectory(&run(), &journal[..length])["steps"];
+        assert_eq!(column(steps, "/step_id"), (1..=steps.as_array().unwrap().len().max(1)).collect::<Value>());
+    }
+    let steps = &atif::trajectory(&run(), &journal)["steps"];
+    assert_eq!(column(steps, "/source"), json!(["system", "user", "agent", "agent", "system", "system", "agent"]));
+    assert_eq!(column(&steps[2]["observation"]["results"], "/source_call_id"), json!(["a", "b"]));
+}
+
+#[test]
+fn a_rebuilt_request_holds_what_the_model_could_see() {
+    let requests = calls::exchanges(&run(), &journal())
+        .map(|[request, _]| column(&request["messages"], "/content"))
+        .collect::<Value>();
+    let second = json!(["Work.", "Add.", "Let me see.", "2\n", "Bad arguments."]);
+    assert_eq!(requests, json!([["Work.", "Add."], second, ["Work.", "Add.", "So far: 2."]]));
+}

@@ -1,0 +1,93 @@
+//! Keeping up with a run: its status from a watch, and its journal from the gateway.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::journal::Entry;
+use anyhow::{Context, Result, bail};
+use futures::StreamExt;
+use kube::ResourceExt;
+use kube::runtime::{WatchStreamExt, watcher};
+use tokio::sync::watch;
+
+use crate::cluster::{Cluster, call, refusal};
+use crate::gateway::Gateway;
+use crate::{render, terminal};
+
+/// After this long without a status, the controller is probably not there.
+const UNSEEN: Duration = Duration::from_secs(15);
+
+/// Shows `done` each state of the run, until it says yes. A dropped watch is opened again.
+pub async fn until(cluster: &Cluster, run: &AgentRun, mut done: impl FnMut(&AgentRun) -> bool) -> Result<AgentRun> {
+    let (api, name, uid) = (cluster.runs_beside(run), run.name_any(), run.uid());
+    let mut changes = pin!(watcher::watch_object(api.clone(), &name).default_backoff());
+    let (mut run, mut warned) = (run.clone(), false);
+    while !done(&run) {
+        let change = tokio::select! {
+            change = changes.next() => change.context("the watch ended")?,
+            () = tokio::time::sleep(UNSEEN), if run.state().phase.is_none() && !warned => {
+                terminal::note(format!("The controller has not seen {name} yet. To learn why: kubectl agentrun doctor"));
+                warned = true;
+                continue;
+            }
+        };
+        let found = match change {
+            Ok(found) => found,
+            // A plain read tells a passing fault from a lasting one, and serves those who may not watch.
+            Err(_) => match call(api.get_opt(&name)).await {
+                Ok(found) => found,
+                Err(error) if matches!(refusal(&error), Some(401 | 403)) => return Err(error),
+                Err(error) => {
+                    terminal::note(format!("Trying again: {error:#}"));
+                    continue;
+                }
+            },
+        };
+        match found.filter(|found| found.uid() == uid) {
+            Some(found) => run = found,
+            None => bail!("AgentRun {name} was deleted"),
+        }
+    }
+    Ok(run)
+}
+
+/// Hands over every entry of the journal once and in order, says why the run waits, and returns it finished.
+pub async fn to_end(cluster: &Cluster, run: &AgentRun, mut each: impl FnMut(Entry) -> Result<()>) -> Result<AgentRun> {
+    let run = until(cluster, run, |run| run.state().gateway.is_some()).await?;
+    let gateway = Gateway::of(cluster, &run)?;
+    let (tell, mut finished) = watch::channel(run.state().is_finished());
+    let mut shown = None;
+    let status = until(cluster, &run, |run| {
+        let waiting = render::waiting(run.state());
+        if let Some(words) = waiting.as_ref().filter(|_| waiting != shown) {
+            terminal::note(words);
+        }
+        shown = waiting;
+        tell.send_replace(run.state().is_finished());
+        run.state().is_finished()
+    });
+    let journal = async {
+        let mut from = 0;
+        loop {
+            // Noted before the read: only a read that began after the end proves that nothing is left.
+            let last = *finished.borrow();
+            let asked = tokio::time::Instant::now();
+            let page = tokio::select! {
+                page = gateway.page(from, !last) => page?,
+                _ = finished.wait_for(|finished| *finished), if !last => continue,
+            };
+            if page.is_empty() && last {
+                return Ok(());
+            }
+            if page.is_empty() {
+                // Between a run's result and its last phase, the gateway answers at once.
+                let pause = asked + Duration::from_secs(1);
+                let _ = tokio::time::timeout_at(pause, finished.wait_for(|finished| *finished)).await;
+            }
+            from += page.len() as u64;
+            page.into_iter().flat_map(|record| record.entries).try_for_each(&mut each)?;
+        }
+    };
+    Ok(tokio::try_join!(status, journal)?.0)
+}

@@ -1,0 +1,55 @@
+//! Creating and cancelling runs.
+
+use agentrun_crds::{AgentRun, SecretKeyRef};
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ObjectMeta, Patch};
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+
+use crate::cluster::{Cluster, call};
+use crate::terminal;
+
+/// Where in a Secret the provider's key is, unless the user says otherwise.
+pub const SECRET_KEY: &str = "key";
+
+/// Creates the run, and for `api_key` a Secret that is deleted with it.
+pub async fn create(cluster: &Cluster, mut run: AgentRun, api_key: Option<&str>) -> Result<AgentRun> {
+    let secrets = Api::<Secret>::default_namespaced(cluster.client.clone());
+    let mut secret_name = None;
+    // The Secret comes first, so that the run never waits for it.
+    if let Some((model, key)) = run.spec.model.as_mut().zip(api_key) {
+        let secret = Secret {
+            metadata: ObjectMeta { generate_name: Some("agentrun-key-".into()), ..Default::default() },
+            string_data: Some([(SECRET_KEY.into(), key.into())].into()),
+            ..Default::default()
+        };
+        let created = call(secrets.create(&Default::default(), &secret)).await;
+        let name = created.context("can't store the API key; --secret or --endpoint uses a stored one")?.name_any();
+        model.api_key_secret_ref = Some(SecretKeyRef { name: name.clone(), key: SECRET_KEY.into() });
+        secret_name = Some(name);
+    }
+    let created = call(cluster.runs().create(&Default::default(), &run)).await.context("can't create the run");
+    if let Some(name) = secret_name {
+        let settled = match &created {
+            Ok(run) => {
+                let owned = Patch::Merge(json!({"metadata": {"ownerReferences": [run.owner_ref(&())]}}));
+                call(secrets.patch(&name, &Default::default(), &owned)).await.map(drop)
+            }
+            Err(_) => call(secrets.delete(&name, &Default::default())).await.map(drop),
+        };
+        if let Err(error) = settled {
+            terminal::note(format!(
+                "warning: Secret {name} holds your key, and you must delete it yourself: {error:#}"
+            ));
+        }
+    }
+    created
+}
+
+pub async fn cancel(cluster: &Cluster, run: &AgentRun) -> Result<()> {
+    // The UID keeps this from reaching a later run of the same name.
+    let patch = Patch::Merge(json!({"metadata": {"uid": run.uid()}, "spec": {"cancel": true}}));
+    let patched = call(cluster.runs_beside(run).patch(&run.name_any(), &Default::default(), &patch)).await;
+    patched.map(drop).with_context(|| format!("can't cancel {}, which goes on", run.name_any()))
+}

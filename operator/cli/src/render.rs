@@ -1,0 +1,162 @@
+//! A run as text for people. `terminal` makes it printable.
+
+use agentrun_crds::{AgentRun, AgentRunStatus, Phase};
+use agentrun_protocol::archive::Stats;
+use agentrun_protocol::journal::Event;
+use agentrun_protocol::message::{Reply, ToolCall};
+use agentrun_protocol::text::one_line;
+use kube::ResourceExt;
+use serde_json::Value;
+
+/// A fold over a journal. What the model or the sandbox wrote in a step is indented, so it can't pass for ours.
+#[derive(Default)]
+pub struct Transcript {
+    steps: u32,
+    opened: bool,
+    /// A program's output has stopped in the middle of a line.
+    mid_line: bool,
+}
+
+impl Transcript {
+    pub fn next(&mut self, event: &Event) -> String {
+        let text = match event {
+            Event::Output { text, .. } => {
+                self.mid_line = text.chars().last().map_or(self.mid_line, |last| last != '\n');
+                return text.clone();
+            }
+            Event::Opened if std::mem::replace(&mut self.opened, true) => "Resumed in a new sandbox\n".into(),
+            Event::Prepared(stats) if stats.files + stats.skipped > 0 => {
+                format!("Inputs: {}\n{}", amount(stats), skipped(stats))
+            }
+            Event::Task(task) => format!("Task\n{}", indented("  ", &task.user)),
+            Event::Reply(reply) => {
+                self.steps += 1;
+                step(self.steps, reply)
+            }
+            Event::ToolResult(result) => {
+                let images = result.images.iter().map(|image| format!("    [{}]\n", one_line(&image.media_type, 40)));
+                indented(if result.is_error { "  ! " } else { "    " }, &result.output) + &images.collect::<String>()
+            }
+            Event::Note { text } => format!("Note to the model\n{}", indented("  ", text)),
+            Event::Compacted { summary, .. } => format!("The conversation was summarised\n{}", indented("  ", summary)),
+            Event::Started { command } => format!("Running {}\n", one_line(&command.join(" "), 200)),
+            Event::Ended(outcome) => {
+                let answer = outcome.answer.as_ref().map(|answer| format!("Answer\n{}", indented("  ", answer)));
+                let left_out = outcome.outputs.as_ref().map(|stored| skipped(&stored.stats));
+                answer.unwrap_or_default() + &left_out.unwrap_or_default()
+            }
+            _ => String::new(),
+        };
+        let breaks = (!text.is_empty() || matches!(event, Event::Ended(_))) && std::mem::take(&mut self.mid_line);
+        if breaks { format!("\n{text}") } else { text }
+    }
+}
+
+fn step(number: u32, reply: &Reply) -> String {
+    let (usage, seconds) = (reply.usage, reply.duration_ms as f64 / 1000.0);
+    let head =
+        format!("Step {number} ({seconds:.1} s, {} tokens in, {} out)\n", usage.input_tokens, usage.output_tokens);
+    let calls: String = reply.calls.iter().map(call).collect();
+    head + &indented("  ~ ", &reply.reasoning) + &indented("  ", &reply.text) + &calls
+}
+
+fn call(call: &ToolCall) -> String {
+    let arguments = match serde_json::from_str(&call.arguments) {
+        Ok(Value::Object(fields)) => {
+            let field = |(name, value): (&String, &Value)| match value {
+                Value::String(text) if fields.len() == 1 => text.clone(),
+                Value::String(text) => format!("{name}={text}"),
+                other => format!("{name}={other}"),
+            };
+            fields.iter().map(field).collect::<Vec<_>>().join("\n")
+        }
+        _ => call.arguments.clone(),
+    };
+    let separator = if arguments.contains('\n') { '\n' } else { ' ' };
+    indented("  > ", &format!("{}{separator}{arguments}", call.name))
+}
+
+fn indented(margin: &str, text: &str) -> String {
+    text.trim_end().lines().map(|line| format!("{margin}{line}\n")).collect()
+}
+
+pub fn amount(stats: &Stats) -> String {
+    let size = match stats.bytes {
+        bytes @ ..1024 => format!("{bytes} B"),
+        bytes @ ..1_048_576 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        bytes => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+    };
+    format!("{}, {size}", count(stats.files, "file"))
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn skipped(stats: &Stats) -> String {
+    let named: String = stats.notes.iter().map(|note| format!("Skipped {}\n", one_line(note, 400))).collect();
+    match stats.skipped.saturating_sub(stats.notes.len() as u64) {
+        0 => named,
+        more => format!("{named}Skipped {more} more\n"),
+    }
+}
+
+/// The status in a line.
+pub fn state(status: &AgentRunStatus) -> String {
+    match (&status.reason, &status.message) {
+        (Some(reason), message) => format!("{reason}: {}", message.as_deref().unwrap_or_default()),
+        (None, _) => "The controller has not seen the run.".into(),
+    }
+}
+
+/// Why a run that has not ended is not at work.
+pub fn waiting(status: &AgentRunStatus) -> Option<String> {
+    let working = status.phase == Some(Phase::Running) && status.reason.as_deref() == Some("Running");
+    (!working && status.result.is_none() && status.phase.is_some()).then(|| state(status))
+}
+
+pub fn ending(run: &AgentRun) -> String {
+    let status = run.state();
+    let verb = if status.phase == Some(Phase::Succeeded) { "succeeded" } else { "failed" };
+    let spent = status.progress.as_ref().filter(|progress| progress.steps > 0).map(|progress| {
+        let cost = progress.cost_usd.map(|cost| format!(", ${:.4}", cost.0)).unwrap_or_default();
+        format!(
+            " after {} ({} tokens{cost})",
+            count(progress.steps.unsigned_abs().into(), "step"),
+            progress.total_tokens
+        )
+    });
+    format!("{} {verb}{}. {}", run.name_any(), spent.unwrap_or_default(), state(status))
+}
+
+#[cfg(test)]
+mod tests {
+    use agentrun_protocol::journal::Stream;
+
+    use super::*;
+
+    fn rendered(events: impl IntoIterator<Item = Event>) -> String {
+        let mut transcript = Transcript::default();
+        events.into_iter().map(|event| transcript.next(&event)).collect()
+    }
+
+    #[test]
+    fn an_agents_journal_reads_as_steps() {
+        let text = rendered(crate::export::tests::journal().into_iter().map(|entry| entry.event));
+        let expected = "Task\n  Add.\n\
+            Step 1 (1.5 s, 100 tokens in, 10 out)\n  ~ Hm.\n  Let me see.\n  > execute_bash echo 2\n  > python {broken\n    2\n  ! Bad arguments.\n\
+            Step 2 (0.0 s, 0 tokens in, 0 out)\n  It is 2.\nNote to the model\n  Call a tool.\n\
+            Resumed in a new sandbox\nThe conversation was summarised\n  So far: 2.\n\
+            Step 3 (0.0 s, 0 tokens in, 0 out)\n  > submit 2\nAnswer\n  2\n";
+        assert_eq!(text, expected);
+    }
+
+    #[test]
+    fn a_programs_output_is_joined_as_it_was_written() {
+        let output = |text: &str| Event::Output { stream: Stream::Stdout, text: text.into() };
+        assert_eq!(
+            rendered([output("a"), Event::Unknown, output("b\nc"), Event::Ended(Default::default())]),
+            "ab\nc\n"
+        );
+    }
+}
