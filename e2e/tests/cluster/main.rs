@@ -6,6 +6,7 @@
 
 mod api;
 mod blocked;
+mod cli;
 mod containment;
 mod examples;
 mod files;

@@ -48,7 +48,19 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
     // An error must not quote the lines around it, where a key may be.
     let options = serde_saphyr::options! { with_snippet: false };
     let documents = serde_saphyr::from_multiple_with_options::<Option<T>>(text, options);
-    Ok(documents.map_err(|error| anyhow!("{error}"))?.into_iter().flatten().collect())
+    Ok(documents.map_err(|error| anyhow!("{error}{}", hint(text)))?.into_iter().flatten().collect())
+}
+
+/// What pasting from a web page leaves behind, which the parser's own words don't reveal.
+fn hint(text: &str) -> String {
+    let found = text.lines().zip(1..).find_map(|(line, number)| {
+        if line.starts_with("```") {
+            return Some(format!(". Line {number} is a Markdown fence: remove it"));
+        }
+        let misplaced = line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}');
+        misplaced.then(|| format!(". Line {number} has a no-break space: type a plain one"))
+    });
+    found.unwrap_or_default()
 }
 
 /// A file of one mapping. Keys other than `known` draw a warning, because they are often misspelt ones.
@@ -102,5 +114,15 @@ mod tests {
     fn a_syntax_error_names_its_line_and_quotes_no_key() {
         let error = parse::<serde_json::Value>("api_key: sk-secret\nb: [\n").unwrap_err().to_string();
         assert!(error.contains("line") && !error.contains("sk-secret"), "{error}");
+    }
+
+    #[test]
+    fn what_pasting_leaves_is_named() {
+        for (text, cause) in
+            [("```yaml\na: 1\n```\n", "Line 1 is a Markdown"), ("a: 1\nb:\u{a0}2\nc: 3\n", "Line 2 has a no-break")]
+        {
+            let error = parse::<serde_json::Value>(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 }

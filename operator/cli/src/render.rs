@@ -111,7 +111,7 @@ pub fn state(status: &AgentRunStatus) -> String {
 
 /// Why a run that has not ended is not at work.
 pub fn waiting(status: &AgentRunStatus) -> Option<String> {
-    let working = status.phase == Some(Phase::Running) && status.reason.as_deref() == Some("Running");
+    let working = status.phase == Some(Phase::Running) && status.reason.as_deref() == Some("Working");
     (!working && status.result.is_none() && status.phase.is_some()).then(|| state(status))
 }
 

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 pub use model::{KEY, SECRET};
 pub use objects::{Namespaced, refusal};
+pub use pods::restricted;
 
 /// For one wait. Tests share few cores, so it is far above what anything should take.
 const PATIENCE: Duration = Duration::from_secs(120);

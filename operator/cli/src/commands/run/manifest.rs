@@ -49,7 +49,7 @@ impl Manifest {
             "ConfigMap" => ApiResource::erase::<ConfigMap>(&()),
             "Secret" => ApiResource::erase::<Secret>(&()),
             other => bail!(
-                "a {other} is not one of AgentRun, ModelEndpoint, SandboxProfile, ConfigMap and Secret: use kubectl apply for it"
+                "kind {other:?} is not one of AgentRun, ModelEndpoint, SandboxProfile, ConfigMap and Secret: use kubectl apply for it"
             ),
         };
         ensure!(object["apiVersion"] == resource.api_version, "its apiVersion must be {}", resource.api_version);
