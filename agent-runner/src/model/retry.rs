@@ -2,36 +2,48 @@
 
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 use super::Error;
 
 /// Left to the backoff, these take one to two minutes in all.
-const MAX_RETRIES: usize = 7;
+const MAX_FAULTS: usize = 7;
+/// These take about half an hour, since thousands of runs may be sharing one limit.
+const MAX_THROTTLES: usize = 50;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
+/// Jitter adds up to as much again.
+const MAX_DELAY: Duration = Duration::from_secs(30);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-pub async fn with_backoff<T, F: Future<Output = Result<T, Error>>>(call: impl FnMut() -> F) -> Result<T, Error> {
-    let backoff = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_times(MAX_RETRIES).with_jitter();
-    call.retry(backoff)
-        .when(|error| matches!(error, Error::Transient { .. }))
-        .adjust(|error, backoff| backoff.map(|backoff| delay(error, backoff)))
-        .notify(|error, delay| tracing::warn!(%error, ?delay, "retrying the model call"))
-        .await
-        .map_err(|error| match error {
-            Error::Transient { message, .. } => Error::Permanent(format!("after {} tries, {message}", MAX_RETRIES + 1)),
-            Error::Permanent(_) | Error::ContextFull(_) | Error::Platform(_) => error,
-        })
+/// What is left of one call's retries.
+pub struct Patience {
+    faults: ExponentialBackoff,
+    throttles: ExponentialBackoff,
+    tries: usize,
 }
 
-/// Runs that were all told the same time would all come back together, so a little of the jittered backoff is added.
-fn delay(error: &Error, backoff: Duration) -> Duration {
-    match error {
-        Error::Transient { retry_after: Some(asked), .. } => {
-            let asked = MAX_RETRY_AFTER.min(*asked);
-            asked + asked.min(backoff / 4)
-        }
-        _ => backoff,
+impl Default for Patience {
+    fn default() -> Self {
+        let backoff = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY).with_jitter();
+        let [faults, throttles] = [MAX_FAULTS, MAX_THROTTLES].map(|times| backoff.with_max_times(times).build());
+        Self { faults, throttles, tries: 0 }
+    }
+}
+
+impl Patience {
+    /// How long to wait before the next try, or the error to give up with.
+    pub fn after(&mut self, error: Error) -> Result<Duration, Error> {
+        let Error::Transient { message, retry_after, throttled } = error else { return Err(error) };
+        self.tries += 1;
+        let Some(backoff) = (if throttled { self.throttles.next() } else { self.faults.next() }) else {
+            return Err(Error::Permanent(format!("after {} tries, {message}", self.tries)));
+        };
+        // Runs that were all told the same time would all come back together, so some of the backoff is added.
+        let asked = retry_after.map(|asked| MAX_RETRY_AFTER.min(asked)).map(|asked| asked + asked.min(backoff / 4));
+        // A busy provider names the same short delay to every run that is waiting.
+        let delay = if throttled { backoff.max(asked.unwrap_or_default()) } else { asked.unwrap_or(backoff) };
+        tracing::warn!(error = message, ?delay, "retrying the model call");
+        Ok(delay)
     }
 }
 
@@ -39,12 +51,32 @@ fn delay(error: &Error, backoff: Duration) -> Duration {
 mod tests {
     use super::*;
 
+    /// Every delay until patience runs out, in seconds.
+    fn delays(throttled: bool, asked: Option<u64>) -> Vec<f64> {
+        let mut patience = Patience::default();
+        let error =
+            || Error::Transient { message: String::new(), retry_after: asked.map(Duration::from_secs), throttled };
+        std::iter::from_fn(|| patience.after(error()).ok()).map(|delay| delay.as_secs_f64()).collect()
+    }
+
+    #[test]
+    fn a_rate_limit_is_waited_out_far_longer_than_a_fault() {
+        assert!((60.0..130.0).contains(&delays(false, None).iter().sum::<f64>()));
+        for asked in [None, Some(0)] {
+            assert!((1300.0..2800.0).contains(&delays(true, asked).iter().sum::<f64>()));
+        }
+    }
+
     #[test]
     fn the_providers_delay_is_honoured_up_to_a_bound() {
-        let seconds = |asked: Option<u64>| {
-            let error = Error::Transient { message: String::new(), retry_after: asked.map(Duration::from_secs) };
-            delay(&error, Duration::from_secs(4)).as_secs()
-        };
-        assert_eq!([None, Some(0), Some(20), Some(u64::MAX)].map(seconds), [4, 0, 21, 121]);
+        for throttled in [false, true] {
+            assert!(delays(throttled, Some(100)).iter().all(|delay| (100.0..=115.0).contains(delay)));
+            assert!(delays(throttled, Some(u64::MAX)).iter().all(|delay| (300.0..=315.0).contains(delay)));
+        }
+    }
+
+    #[test]
+    fn runs_that_were_told_the_same_delay_do_not_come_back_together() {
+        assert_ne!(delays(true, Some(100)), delays(true, Some(100)));
     }
 }

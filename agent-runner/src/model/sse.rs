@@ -38,6 +38,9 @@ impl Parser {
         if let Some(value) = line.strip_prefix(b"data:") {
             self.data.extend_from_slice(value.strip_prefix(b" ").unwrap_or(value));
             self.data.push(b'\n');
+        } else if let Some(error) = line.strip_prefix(b"error:") {
+            // Older llama.cpp has a field of its own for errors.
+            self.data = [b"{\"error\":", error, b"}\n"].concat();
         }
         if line.is_empty() { self.end_event() } else { None }
     }

@@ -2,17 +2,18 @@
 
 use agentrun_protocol::message::{Reply, ToolCall, Usage};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::model::{Decoder, Error, MAX_REPLY_BYTES};
-
-const MAX_CALLS: usize = 256;
+use crate::model::Error;
+use crate::model::json::{self, count, string};
+use crate::model::response::{Answer, Decoder, check_size, malformed, unfinished};
 
 #[derive(Deserialize)]
 struct Chunk {
     choices: Option<Vec<Choice>>,
-    usage: Option<Counts>,
-    error: Option<Value>,
+    usage: Option<Value>,
+    /// From llama.cpp.
+    timings: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -21,6 +22,7 @@ struct Choice {
     /// In place of `delta`, from a server that doesn't stream.
     message: Option<Delta>,
     finish_reason: Option<String>,
+    error: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -29,14 +31,19 @@ struct Delta {
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
     tool_calls: Option<Vec<CallDelta>>,
+    /// The older form of a call.
+    function_call: Option<FunctionDelta>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct CallDelta {
     index: Option<i64>,
     id: Option<String>,
     function: Option<FunctionDelta>,
+    /// Holds Gemini's thought signature.
+    extra_content: Option<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,44 +53,30 @@ struct FunctionDelta {
     arguments: Option<Value>,
 }
 
-#[derive(Deserialize)]
-struct Counts {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-    total_tokens: Option<u64>,
-}
-
 #[derive(Default)]
 pub struct Stream {
     reply: Reply,
-    /// The `index` under which each of the reply's calls came.
+    refusal: String,
+    /// For each of the reply's calls, the `index` under which it came, and its `extra_content`.
     indices: Vec<Option<i64>>,
+    extras: Vec<Value>,
+    /// The keys under which reasoning came, and so must go back.
+    keys: Vec<&'static str>,
+    details: Vec<Value>,
+    replay_bytes: usize,
     finish_reason: Option<String>,
 }
 
 impl Decoder for Stream {
-    fn push(&mut self, data: &str) -> Result<bool, Error> {
-        let data = data.trim();
-        // Some servers send keep-alives as data.
-        if !data.starts_with('{') {
-            return Ok(data == "[DONE]");
-        }
-        let chunk: Chunk = serde_json::from_str(data)
-            .map_err(|error| Error::transient(format!("the provider's reply was cut or malformed: {error}")))?;
-        if let Some(error) = chunk.error {
-            return Err(Error::from_stream(&error));
-        }
+    fn push(&mut self, event: Value) -> Result<bool, Error> {
+        let chunk = Chunk::deserialize(event).map_err(malformed)?;
         if let Some(counts) = chunk.usage {
-            let input_tokens = counts.prompt_tokens.unwrap_or(0);
-            // Gemini counts thinking only in the total.
-            let rest = counts.total_tokens.unwrap_or(0).saturating_sub(input_tokens);
-            self.reply.usage = Usage {
-                input_tokens,
-                output_tokens: counts.completion_tokens.unwrap_or(0).max(rest),
-                ..Usage::default()
-            };
+            self.reply.usage = usage(&counts, &chunk.timings.unwrap_or_default());
         }
         if let Some(choice) = chunk.choices.into_iter().flatten().next() {
+            if let Some(error) = choice.error {
+                return Err(Error::from_stream(&error));
+            }
             if let Some(delta) = choice.delta.or(choice.message) {
                 self.add(delta)?;
             }
@@ -92,48 +85,82 @@ impl Decoder for Stream {
         Ok(false)
     }
 
-    fn finish(self) -> Result<Reply, Error> {
-        match self.finish_reason.as_deref() {
-            None => Err(Error::transient("the provider's reply ended before it was complete")),
-            Some("content_filter") => Err(Error::Permanent("the provider's content filter stopped the reply".into())),
-            Some(reason @ ("error" | "abort" | "aborted" | "insufficient_system_resource")) => {
-                Err(Error::transient(format!("the provider gave up on the reply: {reason}")))
-            }
-            Some(reason) => Ok(Reply { truncated: reason == "length", ..self.reply }),
+    fn finish(mut self) -> Result<Answer, Error> {
+        let reason = self.finish_reason.ok_or_else(unfinished)?;
+        if reason == "content_filter" || !self.refusal.is_empty() {
+            return Err(Error::refused(&self.refusal));
         }
+        if matches!(&*reason, "error" | "abort" | "aborted" | "insufficient_system_resource") {
+            return Err(Error::transient(format!("the provider gave up on the reply: {reason}")));
+        }
+        self.reply.truncated = matches!(&*reason, "length" | "repetition");
+        if !self.details.is_empty() {
+            self.reply.replay["details"] = self.details.into();
+        } else if !self.keys.is_empty() {
+            self.reply.replay["keys"] = json!(self.keys);
+        }
+        if self.extras.iter().any(|extra| !extra.is_null()) {
+            self.reply.replay["extras"] = self.extras.into();
+        }
+        Ok(Answer { reply: self.reply, paused: false })
     }
 }
 
 impl Stream {
     fn add(&mut self, delta: Delta) -> Result<(), Error> {
-        self.reply.text.extend(delta.content.into_iter().chain(delta.refusal));
+        self.reply.text.extend(delta.content);
+        self.refusal.extend(delta.refusal);
+        for (key, text) in [("reasoning_content", &delta.reasoning_content), ("reasoning", &delta.reasoning)] {
+            if text.is_some() && !self.keys.contains(&key) {
+                self.keys.push(key);
+            }
+        }
         // A server that sends both keys sends the same text in each.
         self.reply.reasoning.extend(present(delta.reasoning_content).or(delta.reasoning));
-        for call in delta.tool_calls.into_iter().flatten() {
+        delta.reasoning_details.into_iter().flatten().for_each(|detail| self.add_detail(detail));
+        let older = delta.function_call.filter(|call| call.name.is_some() || call.arguments.is_some());
+        let older = older.map(|function| vec![CallDelta { function: Some(function), ..CallDelta::default() }]);
+        for call in delta.tool_calls.or(older).into_iter().flatten() {
             self.add_to_call(call);
-            if self.reply.calls.len() > MAX_CALLS {
-                return Err(Error::Permanent(format!("the model's reply has over {MAX_CALLS} tool calls")));
-            }
+            check_size(0, self.reply.calls.len())?;
         }
         let Reply { text, reasoning, calls, .. } = &self.reply;
         let in_calls: usize = calls.iter().map(|call| call.id.len() + call.name.len() + call.arguments.len()).sum();
-        if text.len() + reasoning.len() + in_calls > MAX_REPLY_BYTES {
-            return Err(Error::Permanent(format!("the model's reply is over {MAX_REPLY_BYTES} bytes")));
+        check_size(text.len() + reasoning.len() + in_calls + self.refusal.len() + self.replay_bytes, 0)
+    }
+
+    /// OpenRouter streams a detail a token at a time. Joined, it is what a reply that was not streamed would hold.
+    fn add_detail(&mut self, detail: Value) {
+        let key = if detail["type"] == "reasoning.summary" { "summary" } else { "text" };
+        let open = self.details.last_mut().filter(|last| {
+            let same = last["type"] == detail["type"] && last["index"] == detail["index"];
+            same && last[key].is_string() && string(&last["signature"]).is_empty()
+        });
+        let (Some(Value::Object(last)), Some(fields)) = (open, detail.as_object()) else {
+            self.replay_bytes += detail.to_string().len();
+            return self.details.push(detail);
+        };
+        for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+            match last.get_mut(name) {
+                Some(Value::String(text)) if name == key => text.push_str(string(value)),
+                Some(same) if same == value => continue,
+                _ => drop(last.insert(name.clone(), value.clone())),
+            }
+            self.replay_bytes += value.to_string().len();
         }
-        Ok(())
     }
 
     fn add_to_call(&mut self, delta: CallDelta) {
         let FunctionDelta { name, arguments } = delta.function.unwrap_or_default();
         let (id, name) = (present(delta.id), present(name));
-        let arguments = match arguments {
-            Some(Value::String(piece)) => piece,
-            whole => whole.map(|object| object.to_string()).unwrap_or_default(),
-        };
+        let arguments = json::arguments(&arguments.unwrap_or_default());
         // Gemini sends no index and Ollama the same one for every call, so an id that differs starts another call.
         let latest = self.reply.calls.iter().zip(&self.indices).rposition(|(call, index)| {
             (delta.index.is_none() || delta.index == *index) && id.as_ref().is_none_or(|id| *id == call.id)
         });
+        // Gemini may send a signature by itself, under an index of its own.
+        let only_signs = delta.extra_content.is_some() && id.is_none() && name.is_none();
+        let latest = latest.or(self.indices.len().checked_sub(1).filter(|_| only_signs));
         // With no id to tell them apart either, a call that is named and opened again after its end is another.
         let reopens = name.is_some() && arguments.starts_with('{');
         let position = match latest {
@@ -141,6 +168,7 @@ impl Stream {
             _ => {
                 self.reply.calls.push(ToolCall { id: id.unwrap_or_default(), ..ToolCall::default() });
                 self.indices.push(delta.index);
+                self.extras.push(Value::Null);
                 self.indices.len() - 1
             }
         };
@@ -149,6 +177,27 @@ impl Stream {
             call.name = name;
         }
         call.arguments.push_str(&arguments);
+        if let Some(extra) = delta.extra_content {
+            self.replay_bytes += extra.to_string().len();
+            self.extras[position] = extra;
+        }
+    }
+}
+
+fn usage(counts: &Value, timings: &Value) -> Usage {
+    let (input_tokens, completion) = (count(&counts["prompt_tokens"]), count(&counts["completion_tokens"]));
+    // Gemini counts thinking only in the total.
+    let output_tokens = completion.max(count(&counts["total_tokens"]).saturating_sub(input_tokens));
+    let details = &counts["prompt_tokens_details"];
+    let cached = [&details["cached_tokens"], &counts["prompt_cache_hit_tokens"], &timings["cache_n"]];
+    let reasoning = counts["completion_tokens_details"]["reasoning_tokens"].as_u64();
+    Usage {
+        input_tokens,
+        output_tokens,
+        cache_read_tokens: cached.into_iter().find_map(Value::as_u64).unwrap_or(0),
+        cache_write_tokens: count(&details["cache_write_tokens"]),
+        reasoning_tokens: reasoning.unwrap_or(output_tokens - completion),
+        cost_usd: counts["cost"].as_f64(),
     }
 }
 

@@ -8,9 +8,9 @@ use super::*;
 fn decode(chunks: impl IntoIterator<Item = Value>) -> Result<Reply, Error> {
     let mut stream = Stream::default();
     for chunk in chunks {
-        stream.push(&chunk.to_string())?;
+        stream.push(chunk)?;
     }
-    stream.finish()
+    Ok(stream.finish()?.reply)
 }
 
 fn delta(delta: Value) -> Value {
@@ -39,13 +39,14 @@ fn text_reasoning_and_usage_are_gathered() {
         json!({"choices": []}),
         delta(json!({"content": null, "reasoning": "hm", "reasoning_content": "hm", "tool_calls": null})),
         delta(json!({"content": "4", "reasoning": "m"})),
-        json!("keep-alive"),
         delta(json!({"content": "2"})),
         finish("length"),
         json!({"choices": [{"delta": {}}], "usage": {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 9}}),
     ]);
-    let usage = Usage { input_tokens: 5, output_tokens: 4, ..Usage::default() };
-    let expected = Reply { text: "42".into(), reasoning: "hmm".into(), truncated: true, usage, ..Reply::default() };
+    let usage = Usage { input_tokens: 5, output_tokens: 4, reasoning_tokens: 2, ..Usage::default() };
+    let replay = json!({"keys": ["reasoning_content", "reasoning"]});
+    let expected =
+        Reply { text: "42".into(), reasoning: "hmm".into(), truncated: true, usage, replay, ..Reply::default() };
     assert_eq!(reply.unwrap(), expected);
 }
 
@@ -76,10 +77,10 @@ fn arguments_may_be_an_object() {
 #[test]
 fn a_reply_that_did_not_finish_is_an_error() {
     let call = || piece(Some(0), Some("a"), Some("f"), "{}");
-    for end in [json!({}), finish(""), finish("abort"), json!({"error": {"message": "overloaded"}})] {
+    for end in [json!({}), finish(""), finish("abort")] {
         assert!(matches!(decode([call(), end.clone()]), Err(Error::Transient { .. })), "{end}");
     }
-    assert!(matches!(decode([call(), finish("content_filter")]), Err(Error::Permanent(_))));
+    assert!(matches!(decode([call(), finish("content_filter")]), Err(Error::Refused(_))));
 }
 
 #[test]

@@ -1,0 +1,123 @@
+//! A reply, put together from content blocks.
+
+use std::collections::BTreeMap;
+
+use agentrun_protocol::message::{Reply, ToolCall, Usage};
+use serde_json::{Map, Value};
+
+use crate::model::Error;
+use crate::model::json::{self, count, items, string};
+use crate::model::layout::{self, Block};
+use crate::model::request::is_identifier;
+use crate::model::response::{Answer, Decoder, check_size, unfinished};
+
+/// The fields of a delta that add to the block's field of the same name.
+const GROWING: [&str; 4] = ["text", "thinking", "signature", "partial_json"];
+
+#[derive(Default)]
+pub struct Stream {
+    blocks: BTreeMap<u64, Map<String, Value>>,
+    bytes: usize,
+    counts: Map<String, Value>,
+    stop_reason: Option<String>,
+    explanation: String,
+}
+
+impl Decoder for Stream {
+    fn push(&mut self, event: Value) -> Result<bool, Error> {
+        let index = count(&event["index"]);
+        match string(&event["type"]) {
+            "message_start" => self.count(&event["message"]["usage"]),
+            "content_block_start" => self.start(index, &event["content_block"]),
+            "content_block_delta" => self.grow(index, &event["delta"]),
+            "message_delta" => self.stop(&event["delta"], &event["usage"]),
+            "message_stop" => return Ok(true),
+            "message" => {
+                (0..).zip(items(&event["content"])).for_each(|(index, block)| self.start(index, block));
+                self.stop(&event, &event["usage"]);
+            }
+            _ => {}
+        }
+        check_size(self.bytes, self.blocks.len()).map(|()| false)
+    }
+
+    fn finish(self) -> Result<Answer, Error> {
+        let reason = self.stop_reason.ok_or_else(unfinished)?;
+        if reason == "refusal" {
+            return Err(Error::refused(&self.explanation));
+        }
+        let truncated = matches!(&*reason, "max_tokens" | "model_context_window_exceeded");
+        let mut reply = Reply { truncated, usage: usage(&self.counts.into()), ..Reply::default() };
+        self.blocks.into_values().for_each(|block| add(&mut reply, block));
+        // Calls must be answered before anything can go on.
+        Ok(Answer { paused: reason == "pause_turn" && reply.calls.is_empty(), reply })
+    }
+}
+
+impl Stream {
+    fn start(&mut self, index: u64, block: &Value) {
+        self.bytes += block.to_string().len();
+        self.blocks.insert(index, block.as_object().cloned().unwrap_or_default());
+    }
+
+    fn grow(&mut self, index: u64, delta: &Value) {
+        let block = self.blocks.entry(index).or_default();
+        for (name, piece) in GROWING.into_iter().filter_map(|name| Some((name, delta[name].as_str()?))) {
+            self.bytes += piece.len();
+            match block.entry(name).or_insert(Value::Null) {
+                Value::String(text) => text.push_str(piece),
+                none => *none = piece.into(),
+            }
+        }
+    }
+
+    fn stop(&mut self, ending: &Value, counts: &Value) {
+        if let Some(reason) = ending["stop_reason"].as_str() {
+            self.stop_reason = Some(reason.into());
+            self.explanation = string(&ending["stop_details"]["explanation"]).into();
+        }
+        self.count(counts);
+    }
+
+    /// Counts are totals so far, and one that is null or absent has not changed.
+    fn count(&mut self, counts: &Value) {
+        let given = counts.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        self.counts.extend(given.map(|(name, value)| (name.clone(), value.clone())));
+    }
+}
+
+fn add(reply: &mut Reply, mut block: Map<String, Value>) {
+    let streamed = block.remove("partial_json").filter(|text| text != "");
+    let mut block = Value::from(block);
+    match string(&block["type"]) {
+        "text" | "" => layout::push(reply, Block::Text { text: string(&block["text"]), phase: &Value::Null }),
+        "thinking" => {
+            let (text, signature) = (string(&block["thinking"]), string(&block["signature"]));
+            layout::push(reply, Block::Thinking { text, signature });
+        }
+        "tool_use" => {
+            // An id that would be refused in the history is dropped, and so replaced.
+            let id = Some(string(&block["id"])).filter(|id| is_identifier(id)).unwrap_or_default().into();
+            let arguments = json::arguments(streamed.as_ref().unwrap_or(&block["input"]));
+            layout::push(reply, Block::Call(&ToolCall { id, name: string(&block["name"]).into(), arguments }));
+        }
+        _ => {
+            if let Some(input) = streamed.and_then(|text| serde_json::from_str(string(&text)).ok()) {
+                block["input"] = input;
+            }
+            layout::push(reply, Block::Opaque(&block));
+        }
+    }
+}
+
+fn usage(counts: &Value) -> Usage {
+    let (read, written) = (count(&counts["cache_read_input_tokens"]), count(&counts["cache_creation_input_tokens"]));
+    Usage {
+        input_tokens: count(&counts["input_tokens"]).saturating_add(read).saturating_add(written),
+        output_tokens: count(&counts["output_tokens"]),
+        cache_read_tokens: read,
+        cache_write_tokens: written,
+        reasoning_tokens: count(&counts["output_tokens_details"]["thinking_tokens"]),
+        cost_usd: counts["cost"].as_f64(),
+    }
+}

@@ -1,0 +1,175 @@
+//! Which parameters a server takes: guessed from its vendor and the model's name, then corrected by its refusals.
+
+use agentrun_protocol::assignment::{Model, Protocol, Vendor};
+use serde_json::{Map, Value};
+
+use super::{Error, json};
+use crate::conversation::Turn;
+
+const MAX_TOKENS: &str = "max_tokens";
+const MAX_COMPLETION_TOKENS: &str = "max_completion_tokens";
+const MAX_OUTPUT_TOKENS: &str = "max_output_tokens";
+const CAP_NAMES: [&str; 3] = [MAX_TOKENS, MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS];
+/// Anthropic requires a cap. A thinking budget comes on top of this one.
+const ANTHROPIC_CAP_TOKENS: u64 = 32_000;
+const MIN_HALVED_CAP_TOKENS: u64 = 8192;
+
+/// A run can do without these.
+const OPTIONAL: [&str; 6] =
+    ["temperature", "stream_options", "prompt_cache_key", "cache_control", "reasoning_content", "reasoning"];
+/// How servers say that they don't take a parameter, as opposed to its value being out of range.
+const NOT_TAKEN: [&str; 9] = [
+    "unsupported",
+    "not support",
+    "unrecognized",
+    "unknown",
+    "not permitted",
+    "not allowed",
+    "deprecated",
+    "may only be",
+    "cannot both",
+];
+const CLAUDES_WITHOUT_SAMPLING: [&str; 4] = ["opus-4-7", "opus-4-8", "sonnet-5", "fable"];
+
+pub struct Dialect {
+    /// The most tokens in a reply, and the parameter for it.
+    pub cap: Option<u64>,
+    pub cap_name: &'static str,
+    pub images: bool,
+    /// DeepSeek wants `reasoning_content` in every reply of the history, even where there was none.
+    pub always_reasoning: bool,
+    /// The provider no longer accepts the signed reasoning in this many turns at the start of the history.
+    pub stale_turns: usize,
+    /// The run's `extraBody`, less any cap.
+    pub extra_body: Map<String, Value>,
+    refused: Vec<&'static str>,
+    full_cap: Option<u64>,
+    thinking_budget: u64,
+    turns: usize,
+}
+
+impl Dialect {
+    pub fn new(model: &Model) -> Self {
+        let mut extra_body = model.extra_body.clone();
+        let thinking_budget = extra_body.get("thinking").map_or(0, |thinking| json::count(&thinking["budget_tokens"]));
+        let openai = matches!(model.vendor, Vendor::OpenAI | Vendor::Azure)
+            || gpt_version(&model.name).is_some()
+            || is_o_series(&model.name);
+        let (mut cap_name, mut cap) = match model.protocol {
+            // OpenAI's newer models refuse `max_tokens`, while Ollama and DeepSeek ignore its replacement.
+            Protocol::OpenAIChat => (if openai { MAX_COMPLETION_TOKENS } else { MAX_TOKENS }, model.max_output_tokens),
+            Protocol::OpenAIResponses => (MAX_OUTPUT_TOKENS, model.max_output_tokens),
+            Protocol::Anthropic => {
+                (MAX_TOKENS, model.max_output_tokens.or(Some(thinking_budget.saturating_add(ANTHROPIC_CAP_TOKENS))))
+            }
+        };
+        for name in CAP_NAMES {
+            if let Some(tokens) = extra_body.get(name).and_then(Value::as_u64) {
+                (cap_name, cap) = (name, Some(tokens));
+                extra_body.remove(name);
+            }
+        }
+        Self {
+            cap,
+            cap_name,
+            images: model.vision != Some(false),
+            always_reasoning: model.vendor == Vendor::DeepSeek,
+            stale_turns: 0,
+            extra_body,
+            refused: if takes_temperature(model) { Vec::new() } else { vec!["temperature"] },
+            full_cap: cap,
+            thinking_budget,
+            turns: 0,
+        }
+    }
+
+    pub fn takes(&self, parameter: &str) -> bool {
+        !self.refused.contains(&parameter)
+    }
+
+    /// A history that has shrunk was compacted, so what was learned about the old one is forgotten.
+    pub fn follow(&mut self, turns: usize) {
+        if turns < self.turns {
+            (self.cap, self.stale_turns) = (self.full_cap, 0);
+        }
+        self.turns = turns;
+    }
+
+    /// Changes what the error objects to, if anything, and says what. No change is undone, so asking again ends.
+    pub fn learn(&mut self, error: &Error, model: &Model, turns: &[Turn]) -> Option<&'static str> {
+        let message = error.to_string().to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let names = |name: &str| message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
+        let has_image = |turn: &Turn| matches!(turn, Turn::Result(result) if !result.images.is_empty());
+        match error {
+            Error::ContextFull(_) if says(&[MAX_TOKENS, "completion", "output"]) => self.halve_cap(),
+            // llama.cpp refuses images with status 500.
+            Error::Permanent(_) | Error::Transient { throttled: false, .. }
+                if self.images
+                    && model.vision.is_none()
+                    && (says(&["image", "multimodal", "multi-modal"]) || names("vision"))
+                    && turns.iter().any(has_image) =>
+            {
+                self.images = false;
+                Some("no images")
+            }
+            Error::Permanent(_) if says(&["encrypted content is not supported"]) => self.refuse("include"),
+            Error::Permanent(_) if says(&NOT_TAKEN) && names(self.cap_name) && self.cap.is_some() => {
+                let other = if self.cap_name == MAX_TOKENS { MAX_COMPLETION_TOKENS } else { MAX_TOKENS };
+                (model.protocol == Protocol::OpenAIChat && self.takes(other)).then(|| {
+                    self.refused.push(std::mem::replace(&mut self.cap_name, other));
+                    "the output cap's other name"
+                })
+            }
+            Error::Permanent(_) if says(&NOT_TAKEN) => {
+                OPTIONAL.into_iter().filter(|name| names(name)).find_map(|name| self.refuse(name))
+            }
+            Error::Permanent(_) if says(&["bound to a different conversation", "encrypted content"]) => {
+                (std::mem::replace(&mut self.stale_turns, turns.len()) < turns.len()).then_some("no earlier reasoning")
+            }
+            Error::Permanent(_) if names("reasoning_content") => {
+                (!std::mem::replace(&mut self.always_reasoning, true)).then_some("reasoning_content in every reply")
+            }
+            Error::Permanent(_) if says(&CAP_NAMES) => self.halve_cap(),
+            _ => None,
+        }
+    }
+
+    fn refuse(&mut self, parameter: &'static str) -> Option<&'static str> {
+        self.takes(parameter).then(|| {
+            self.refused.push(parameter);
+            "one parameter fewer"
+        })
+    }
+
+    fn halve_cap(&mut self) -> Option<&'static str> {
+        let half = MIN_HALVED_CAP_TOKENS.max(self.cap? / 2);
+        (half < self.cap? && half > self.thinking_budget).then(|| {
+            self.cap = Some(half);
+            "half the output cap"
+        })
+    }
+}
+
+fn takes_temperature(model: &Model) -> bool {
+    let extra = |name| model.extra_body.get(name).unwrap_or(&Value::Null);
+    let name = model.name.to_lowercase().replace('.', "-");
+    if name.contains("claude") {
+        let thinks = matches!(json::string(&extra("thinking")["type"]), "enabled" | "adaptive");
+        return !thinks && extra("top_p").is_null() && !CLAUDES_WITHOUT_SAMPLING.iter().any(|new| name.contains(new));
+    }
+    let reasons = is_o_series(&name) || gpt_version(&model.name) >= Some((5, 0));
+    !reasons || extra("reasoning_effort") == "none" || extra("reasoning")["effort"] == "none"
+}
+
+/// `gpt-5.1-mini` is (5, 1).
+pub fn gpt_version(name: &str) -> Option<(u32, u32)> {
+    let version = name.strip_prefix("gpt-")?.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+    let (major, minor) = version.split_once('.').unwrap_or((version, "0"));
+    // Azure spells 3.5 without its dot.
+    if version == "35" { Some((3, 5)) } else { Some((major.parse().ok()?, minor.parse().ok()?)) }
+}
+
+fn is_o_series(name: &str) -> bool {
+    name.strip_prefix('o').is_some_and(|version| version.starts_with(|c: char| c.is_ascii_digit()))
+}

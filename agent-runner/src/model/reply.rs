@@ -1,0 +1,133 @@
+//! What is done to a reply, whichever protocol brought it.
+
+use std::collections::HashSet;
+
+use agentrun_protocol::assignment::Pricing;
+use agentrun_protocol::message::{Reply, Task, ToolCall, Usage};
+
+use super::request::Request;
+use super::{Error, json, layout};
+use crate::conversation::Turn;
+
+const BYTES_PER_TOKEN: usize = 4;
+const TOKENS_PER_IMAGE: usize = 1500;
+/// How the common open models open a call.
+const CALL_MARKUP: [&str; 7] =
+    ["<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>", "<|tool_call", "<｜tool▁call", "<invoke name="];
+
+/// Completes a reply's usage.
+pub fn meter(reply: &mut Reply, request: &Request, request_bytes: usize) {
+    let Reply { text, reasoning, calls, usage, truncated, .. } = reply;
+    // vLLM and llama.cpp report some replies that met the cap as complete.
+    *truncated |= request.dialect.cap.is_some_and(|cap| usage.output_tokens >= cap);
+    // Limits on tokens and cost must hold on a server that counts nothing, too.
+    if usage.input_tokens == 0 {
+        let images = request.turns.iter().flat_map(|turn| match turn {
+            Turn::Result(result) => request.shown(result).1,
+            _ => &[],
+        });
+        usage.input_tokens = estimate(images.fold(request_bytes, |bytes, image| {
+            bytes.saturating_sub(image.base64.len()) + TOKENS_PER_IMAGE * BYTES_PER_TOKEN
+        }));
+    }
+    if usage.output_tokens == 0 {
+        let in_calls: usize = calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
+        usage.output_tokens = estimate(text.len() + reasoning.len() + in_calls);
+    }
+    let reported = usage.cost_usd.filter(|cost| *cost >= 0.0);
+    usage.cost_usd = request.model.pricing.map(|pricing| cost(usage, pricing)).or(reported);
+}
+
+fn estimate(bytes: usize) -> u64 {
+    bytes.div_ceil(BYTES_PER_TOKEN) as u64
+}
+
+fn cost(usage: &Usage, pricing: Pricing) -> f64 {
+    let uncached = usage.input_tokens.saturating_sub(usage.cache_read_tokens).saturating_sub(usage.cache_write_tokens);
+    let parts = [
+        (uncached, pricing.input),
+        (usage.cache_read_tokens, pricing.cache_read),
+        (usage.cache_write_tokens, pricing.cache_write),
+        (usage.output_tokens, pricing.output),
+    ];
+    parts.into_iter().map(|(tokens, price)| tokens as f64 * price).sum::<f64>() / 1e6
+}
+
+/// Joins a paused reply and its continuation into one step.
+pub fn extend(reply: &mut Reply, rest: Reply) {
+    reply.text.push_str(&rest.text);
+    reply.reasoning.push_str(&rest.reasoning);
+    reply.calls.extend(rest.calls);
+    reply.truncated = rest.truncated;
+    layout::append(reply, json::items(&rest.replay).iter().cloned());
+    let (first, second) = (reply.usage, rest.usage);
+    reply.usage = Usage {
+        input_tokens: first.input_tokens.saturating_add(second.input_tokens),
+        output_tokens: first.output_tokens.saturating_add(second.output_tokens),
+        cache_read_tokens: first.cache_read_tokens.saturating_add(second.cache_read_tokens),
+        cache_write_tokens: first.cache_write_tokens.saturating_add(second.cache_write_tokens),
+        reasoning_tokens: first.reasoning_tokens.saturating_add(second.reasoning_tokens),
+        cost_usd: first.cost_usd.into_iter().chain(second.cost_usd).reduce(|a, b| a + b),
+    };
+}
+
+/// A call that the server left as text is never run: it draws a reminder, as any prose does. But where a third reply
+/// without a call would become the run's answer, this one is an error.
+pub fn check_parser(reply: &Reply, task: &Task, history: &[Turn]) -> Result<(), Error> {
+    let words = if reply.text.trim().is_empty() { &reply.reasoning } else { &reply.text };
+    let unparsed = reply.calls.is_empty() && !reply.truncated && CALL_MARKUP.iter().any(|mark| words.contains(mark));
+    let reminded_twice = || replies(history).rev().take_while(|earlier| earlier.calls.is_empty()).count() >= 2;
+    if unparsed && !task.tools.is_empty() && reminded_twice() {
+        return Err(Error::Permanent(
+            "the server returns the model's tool calls as text; start it with the parsers for this model \
+             (vLLM: --enable-auto-tool-choice, --tool-call-parser and --reasoning-parser; llama.cpp: --jinja)"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
+fn replies(history: &[Turn]) -> impl DoubleEndedIterator<Item = &Reply> {
+    history.iter().filter_map(|turn| if let Turn::Reply(reply) = turn { Some(reply) } else { None })
+}
+
+/// Servers send empty and repeated ids, and then refuse them in the history.
+pub fn make_ids_unique(calls: &mut [ToolCall], history: &[Turn]) {
+    let earlier = replies(history).flat_map(|reply| &reply.calls);
+    let mut used: HashSet<String> = earlier.map(|call| call.id.clone()).collect();
+    for call in calls {
+        let mut number = used.len();
+        while call.id.is_empty() || !used.insert(call.id.clone()) {
+            number += 1;
+            call.id = format!("call{number:05}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn ids_become_unique_and_good_ones_are_kept(replies in vec(vec("(|a|b|call0000[1-6])", 0..4), 0..5)) {
+            let (mut history, mut seen) = (Vec::new(), HashSet::new());
+            for ids in replies {
+                let mut calls: Vec<_> =
+                    ids.iter().map(|id| ToolCall { id: id.clone(), ..ToolCall::default() }).collect();
+                make_ids_unique(&mut calls, &history);
+                for (call, sent) in calls.iter().zip(ids) {
+                    prop_assert!(call.id == sent || sent.is_empty() || seen.contains(&sent));
+                    prop_assert!(!call.id.is_empty() && seen.insert(call.id.clone()));
+                }
+                history.push(Turn::Reply(Reply { calls, ..Reply::default() }));
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What every protocol's request has in common.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use agentrun_protocol::assignment::{Model, Protocol, Vendor};
+use agentrun_protocol::message::{Image, Reply, Task, ToolCall, ToolResult};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::dialect::Dialect;
+use super::json::{self, Json, object};
+use super::{anthropic, chat, responses};
+use crate::conversation::Turn;
+
+const IMAGE_NOT_SHOWN: &str = "\n[The image is not shown to you. Inspect it with code instead.]";
+/// `extraBody` can't change these.
+const RESERVED: [&str; 8] =
+    ["model", "stream", "messages", "system", "input", "instructions", "previous_response_id", "conversation"];
+/// Providers refuse these in a request that has no tools.
+const ABOUT_TOOLS: [&str; 2] = ["tool_choice", "parallel_tool_calls"];
+const MAX_TOOL_NAME_BYTES: usize = 64;
+
+pub struct Request<'a> {
+    pub model: &'a Model,
+    pub dialect: &'a Dialect,
+    pub task: &'a Task,
+    pub turns: &'a [Turn],
+    /// The start of a reply that the provider paused.
+    pub begun: Option<&'a Reply>,
+}
+
+/// A protocol's own part of a request.
+pub struct Body<'a> {
+    /// An object, which `extraBody` can change.
+    pub parameters: Value,
+    pub tools: Vec<Json<'a>>,
+    /// An object, which it can't.
+    pub history: Json<'a>,
+}
+
+impl<'a> Request<'a> {
+    pub fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        let Body { parameters, mut tools, history: mut body } = match self.model.protocol {
+            Protocol::OpenAIChat => chat::body(self),
+            Protocol::OpenAIResponses => responses::body(self),
+            Protocol::Anthropic => anthropic::body(self),
+        };
+        let mut parameters = self.patched(parameters);
+        // Replacing the agent's tools would leave it with none that it can run.
+        let more_tools = parameters.remove("tools").unwrap_or_default();
+        if tools.is_empty() {
+            parameters.retain(|name, _| !ABOUT_TOOLS.contains(&name.as_str()));
+        } else {
+            tools.extend(json::items(&more_tools).iter().map(Json::from));
+        }
+        body.set("model", &self.model.name);
+        body.set("stream", Json::Bool(true));
+        body.set("tools", tools);
+        for (name, value) in &parameters {
+            body.set(name, value);
+        }
+        serde_json::to_vec(&body)
+    }
+
+    fn patched(&self, parameters: Value) -> Map<String, Value> {
+        let Self { model, dialect, task, .. } = self;
+        let mut fields = if let Value::Object(fields) = parameters { fields } else { Map::new() };
+        fields.insert("temperature".into(), model.temperature.into());
+        fields.insert(dialect.cap_name.into(), dialect.cap.into());
+        if model.vendor == Vendor::OpenAI {
+            // Requests with the same key go to the same cache.
+            let mut hasher = DefaultHasher::new();
+            (&task.system, &task.user).hash(&mut hasher);
+            fields.insert("prompt_cache_key".into(), format!("agentrun-{:016x}", hasher.finish()).into());
+        }
+        fields.retain(|name, _| dialect.takes(name));
+        json::merge(&mut fields, &dialect.extra_body);
+        // Servers written in Go match names in any case.
+        fields.retain(|name, _| !RESERVED.iter().any(|reserved| name.eq_ignore_ascii_case(reserved)));
+        fields
+    }
+
+    /// A result's text, and those of its images that the model is shown.
+    pub fn shown(&self, result: &'a ToolResult) -> (Json<'a>, &'a [Image]) {
+        // Anthropic refuses blank text, and an image in an error.
+        let text = if result.output.trim().is_empty() { "(no output)" } else { &result.output };
+        if result.images.is_empty() || (self.dialect.images && !result.is_error) {
+            (text.into(), &result.images)
+        } else {
+            (Json::Joined(text, IMAGE_NOT_SHOWN), &[])
+        }
+    }
+
+    /// Marks the end of a prefix for Anthropic's cache. A write costs extra, and a task with no tools is asked once.
+    pub fn cache_mark(&self) -> Option<Json<'a>> {
+        let ours = self.dialect.takes("cache_control") && !self.model.extra_body.contains_key("cache_control");
+        (ours && !self.task.tools.is_empty()).then(|| object! {"type": "ephemeral"})
+    }
+}
+
+/// A call's name and arguments. Servers check the history's calls, so a malformed one would fail every later request.
+pub fn replayable(ToolCall { name, arguments, .. }: &ToolCall) -> (&str, Option<&RawValue>) {
+    let name = if is_identifier(name) && name.len() <= MAX_TOOL_NAME_BYTES { name } else { "unnamed" };
+    (name, serde_json::from_str(arguments).ok().filter(|json: &&RawValue| json.get().starts_with('{')))
+}
+
+pub fn is_identifier(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+}

@@ -1,0 +1,97 @@
+//! A reply, from the items of a response. Each is sent whole when it is done, so the deltas are only measured.
+
+use agentrun_protocol::message::{Reply, ToolCall, Usage};
+use serde_json::Value;
+
+use crate::model::Error;
+use crate::model::json::{self, count, items, string};
+use crate::model::layout::{self, Block};
+use crate::model::response::{Answer, Decoder, check_size, unfinished};
+
+#[derive(Default)]
+pub struct Stream {
+    items: Vec<Value>,
+    item_bytes: usize,
+    delta_bytes: usize,
+    /// As the last event gave it.
+    response: Option<Value>,
+}
+
+impl Decoder for Stream {
+    fn push(&mut self, mut event: Value) -> Result<bool, Error> {
+        match string(&event["type"]) {
+            "response.output_item.done" => {
+                self.item_bytes += event["item"].to_string().len();
+                self.items.push(event["item"].take());
+            }
+            "response.completed" | "response.incomplete" | "response.failed" => {
+                self.response = Some(event["response"].take());
+            }
+            "" if event["output"].is_array() => self.response = Some(event),
+            _ => self.delta_bytes += string(&event["delta"]).len(),
+        }
+        check_size(self.item_bytes.max(self.delta_bytes), self.items.len())?;
+        Ok(self.response.is_some())
+    }
+
+    fn finish(self) -> Result<Answer, Error> {
+        let response = self.response.ok_or_else(unfinished)?;
+        let truncated = match string(&response["status"]) {
+            _ if !response["error"].is_null() => return Err(Error::from_stream(&response["error"])),
+            "incomplete" if response["incomplete_details"]["reason"] == "content_filter" => {
+                return Err(Error::refused(""));
+            }
+            "incomplete" => true,
+            "completed" | "" => false,
+            _ => return Err(unfinished()),
+        };
+        let mut reply = Reply { truncated, usage: usage(&response["usage"]), ..Reply::default() };
+        // The response lists the items again, and with them any that was cut before it was done.
+        let listed = items(&response["output"]);
+        check_size(0, listed.len())?;
+        for item in self.items.iter().chain(listed.iter().skip(self.items.len())) {
+            add(&mut reply, item)?;
+        }
+        Ok(Answer { reply, paused: false })
+    }
+}
+
+fn add(reply: &mut Reply, item: &Value) -> Result<(), Error> {
+    match string(&item["type"]) {
+        "message" => {
+            let parts = items(&item["content"]);
+            if let Some(refusal) = parts.iter().find(|part| part["type"] == "refusal") {
+                return Err(Error::refused(string(&refusal["refusal"])));
+            }
+            let text: String = parts.iter().map(|part| string(&part["text"])).collect();
+            layout::push(reply, Block::Text { text: &text, phase: &item["phase"] });
+        }
+        "function_call" => {
+            let (id, name) = (string(&item["call_id"]).into(), string(&item["name"]).into());
+            layout::push(reply, Block::Call(&ToolCall { id, name, arguments: json::arguments(&item["arguments"]) }));
+        }
+        "reasoning" => {
+            for part in items(&item["summary"]).iter().chain(items(&item["content"])) {
+                let gap = if reply.reasoning.is_empty() { "" } else { "\n\n" };
+                reply.reasoning.extend([gap, string(&part["text"])]);
+            }
+            // Without its encrypted content, the item is an id that the provider did not store.
+            if !string(&item["encrypted_content"]).is_empty() {
+                layout::push(reply, Block::Opaque(item));
+            }
+        }
+        _ => layout::push(reply, Block::Opaque(item)),
+    }
+    Ok(())
+}
+
+fn usage(counts: &Value) -> Usage {
+    Usage {
+        input_tokens: count(&counts["input_tokens"]),
+        output_tokens: count(&counts["output_tokens"]),
+        cache_read_tokens: count(&counts["input_tokens_details"]["cached_tokens"]),
+        cache_write_tokens: count(&counts["input_tokens_details"]["cache_write_tokens"]),
+        reasoning_tokens: count(&counts["output_tokens_details"]["reasoning_tokens"]),
+        cost_usd: counts["cost"].as_f64(),
+    }
+}
