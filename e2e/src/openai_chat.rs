@@ -2,24 +2,19 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use axum::http::HeaderMap;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use serde_json::{Value, json};
 
 use crate::conversation::{Call, Conversation, Message, Reply};
 use crate::script::{INPUT_TOKENS, OUTPUT_TOKENS};
 use crate::server::Protocol;
+use crate::wire::{bearer, fragments, list, string, text};
 
 pub(crate) const PROTOCOL: Protocol = Protocol { parse, events, error };
 
 fn parse(headers: &HeaderMap, body: &Value) -> Result<Conversation> {
-    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    let is_json = header(CONTENT_TYPE).is_some_and(|value| value.starts_with("application/json"));
-    ensure!(is_json, "Content-Type must be application/json");
-    ensure!(body["stream"] == true, "stream must be true");
     ensure!(body["stream_options"]["include_usage"] == true, "stream_options.include_usage must be true");
-    let key = header(AUTHORIZATION).map(|value| value.strip_prefix("Bearer ").context("expected a bearer token"));
     Ok(Conversation {
-        key: key.transpose()?.map(str::to_owned),
+        key: bearer(headers)?,
         tools: list(body, "tools", tool)?,
         messages: list(body, "messages", message)?,
     })
@@ -35,7 +30,7 @@ fn message(message: &Value) -> Result<Message> {
     let content = string(message, "content");
     Ok(match string(message, "role")?.as_str() {
         "system" | "developer" => Message::System(content?),
-        "user" => Message::User(content?),
+        "user" => Message::User(text(message, "content", "text", "image_url")?),
         "tool" => Message::ToolResult { call_id: string(message, "tool_call_id")?, output: content? },
         "assistant" => {
             let calls = list(message, "tool_calls", call)?;
@@ -55,18 +50,6 @@ fn call(call: &Value) -> Result<Call> {
 fn function(parent: &Value) -> Result<&Value> {
     ensure!(parent["type"] == "function", "type must be function");
     Ok(&parent["function"])
-}
-
-fn string(parent: &Value, field: &str) -> Result<String> {
-    parent[field].as_str().map(str::to_owned).with_context(|| format!("{field} must be a string"))
-}
-
-/// Like OpenAI, this takes a list that is absent but not one that is empty.
-fn list<T>(parent: &Value, field: &str, read: fn(&Value) -> Result<T>) -> Result<Vec<T>> {
-    let Some(items) = parent.get(field) else { return Ok(Vec::new()) };
-    let items = items.as_array().filter(|items| !items.is_empty());
-    let items = items.with_context(|| format!("{field} must be a list that is not empty"))?;
-    items.iter().enumerate().map(|(index, item)| read(item).with_context(|| format!("{field}[{index}]"))).collect()
 }
 
 fn events(reply: &Reply) -> Vec<String> {
@@ -96,12 +79,7 @@ fn events(reply: &Reply) -> Vec<String> {
     events
 }
 
-fn fragments(text: &str) -> Vec<String> {
-    let chars: Vec<char> = text.chars().collect();
-    chars.chunks(chars.len().div_ceil(3).max(1)).map(String::from_iter).collect()
-}
-
-fn error(status: u16, message: &str) -> Value {
+pub(crate) fn error(status: u16, message: &str) -> Value {
     let kind = if status < 500 { "invalid_request_error" } else { "server_error" };
     json!({"error": {"message": message, "type": kind, "param": null, "code": null}})
 }

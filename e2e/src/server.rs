@@ -5,7 +5,7 @@
 //! | `PUT /scripts/NAME` | Sets a [`Script`], and forgets the requests of any earlier one |
 //! | `GET /scripts/NAME/requests?count=N` | Every [`Request`] so far, once there are at least N |
 //! | `POST /scripts/NAME/release/TURN` | Lets a held turn go on, now and later |
-//! | `POST /v1/chat/completions` | The model |
+//! | `POST /v1/chat/completions`, `/v1/responses`, `/v1/messages` | The model |
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -23,8 +23,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use crate::conversation::{Conversation, Reply};
-use crate::openai_chat;
 use crate::script::{Fault, Script};
+use crate::{anthropic, openai_chat, openai_responses, wire};
 
 pub const PORT: u16 = 8080;
 /// The body of `GET /healthz`.
@@ -33,6 +33,7 @@ pub const GREETING: &str = "the scripted model is here";
 /// A request that the model took. One that it refused is logged instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
+    pub headers: HashMap<String, String>,
     pub body: Value,
     pub conversation: Conversation,
 }
@@ -57,15 +58,19 @@ struct Play {
 type Plays = watch::Sender<HashMap<String, Play>>;
 
 pub fn router() -> Router {
-    let chat = |State(plays), headers, body: String| async move {
-        complete(&openai_chat::PROTOCOL, &plays, &headers, &body).await
+    let model = |protocol: &'static Protocol| {
+        post(
+            move |State(plays), headers, body: String| async move { complete(protocol, &plays, &headers, &body).await },
+        )
     };
     Router::new()
         .route("/healthz", get(GREETING))
         .route("/scripts/{name}", put(set_script))
         .route("/scripts/{name}/requests", get(requests))
         .route("/scripts/{name}/release/{turn}", post(release))
-        .route("/v1/chat/completions", post(chat))
+        .route("/v1/chat/completions", model(&openai_chat::PROTOCOL))
+        .route("/v1/responses", model(&openai_responses::PROTOCOL))
+        .route("/v1/messages", model(&anthropic::PROTOCOL))
         .layer(DefaultBodyLimit::disable())
         .with_state(Plays::default())
 }
@@ -113,6 +118,7 @@ async fn answer(
 ) -> Result<Response, (u16, String)> {
     let invalid = |error: anyhow::Error| (400, format!("{error:#}"));
     let body: Value = serde_json::from_str(body).map_err(|error| (400, format!("the body is not JSON: {error}")))?;
+    wire::check_request(headers, &body).map_err(invalid)?;
     let conversation = (protocol.parse)(headers, &body).map_err(invalid)?;
     let name = body["model"].as_str().unwrap_or_default().to_owned();
     let script = plays.borrow().get(&name).map(|play| play.script.clone());
@@ -120,17 +126,24 @@ async fn answer(
     let (turn, reply) = script.play(&conversation).map_err(invalid)?;
 
     let number = conversation.turn();
+    let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().into()));
     let mut earlier = 0;
     plays.send_modify(|plays| {
         let requests = &mut plays.entry(name.clone()).or_default().requests;
         earlier = requests.iter().filter(|request| request.conversation.turn() == number).count();
-        requests.push(Request { body, conversation });
+        requests.push(Request { headers: headers.collect(), body, conversation });
     });
     until(plays, &name, |play| !turn.held || play.released.contains(&number)).await;
 
     let mut events: Vec<io::Result<String>> = (protocol.events)(&reply).into_iter().map(Ok).collect();
     match turn.faults.get(earlier) {
-        Some(Fault::Status(status)) => return Err((*status, "a scripted fault".into())),
+        // Some providers echo the key in their errors.
+        Some(Fault::Status(status)) => {
+            return Err((
+                *status,
+                format!("a scripted fault for the key {}", script.key.as_deref().unwrap_or_default()),
+            ));
+        }
         Some(Fault::Cut) => {
             events.truncate(events.len() / 2);
             events.push(Err(io::ErrorKind::ConnectionAborted.into()));

@@ -14,6 +14,18 @@ use super::{Test, merged, pods, setting, within};
 pub const KEY: &str = "sk-scripted-5f1c0de";
 pub const SECRET: &str = "model-key";
 
+const TLS_PORT: u16 = 8443;
+/// Prints a new CA, a blank line, and then a certificate for the host `$1` and its key.
+const CERTIFICATES: &str = r#"
+    dir=$(mktemp -d); trap 'rm -r "$dir"' EXIT; cd "$dir"
+    key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+    openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.crt
+    openssl req $key -subj /CN=model -keyout key -out request
+    echo "subjectAltName=DNS:$1" >extensions
+    openssl x509 -req -in request -CA ca.crt -CAkey ca.key -set_serial 1 -extfile extensions -out certificate
+    cat ca.crt; echo; cat certificate key
+"#;
+
 impl Test {
     /// Installs a script, and returns the `spec.model` that follows it.
     pub async fn script(&self, name: &str, turns: impl IntoIterator<Item = Turn>) -> Value {
@@ -45,6 +57,27 @@ impl Test {
         let service = self.api::<Service>().get("model").await.unwrap();
         [pod.status.unwrap().pod_ip, service.spec.unwrap().cluster_ip]
             .map(|ip| std::net::SocketAddr::new(ip.unwrap().parse().unwrap(), PORT).to_string())
+    }
+
+    /// Puts HTTPS in front of the scripted model. Returns its base URL, and the CA that signed its certificate.
+    pub async fn model_over_tls(&self) -> (String, String) {
+        let host = format!("tls.{}.svc", self.namespace);
+        let made = std::process::Command::new("sh").args(["-ec", CERTIFICATES, "sh", &host]).output().unwrap();
+        assert!(made.status.success(), "openssl failed: {}", String::from_utf8_lossy(&made.stderr));
+        let pems = String::from_utf8(made.stdout).unwrap();
+        let (ca, identity) = pems.split_once("\n\n").unwrap();
+        let [upstream, _] = self.model_addresses().await;
+        let pod = pods::restricted(json!({
+            "image": setting("AGENTRUN_SANDBOX_IMAGE"),
+            "command": ["python3", "-c", include_str!("tls_proxy.py"), upstream],
+            "env": [{"name": "IDENTITY", "value": identity}],
+            "readinessProbe": {"tcpSocket": {"port": TLS_PORT}, "periodSeconds": 1},
+        }));
+        let labels = json!({"app": "tls"});
+        self.create::<Service>("tls", json!({"spec": {"selector": labels, "ports": [{"port": TLS_PORT}]}})).await;
+        self.create::<Pod>("tls", merged(pod, json!({"metadata": {"labels": labels}}))).await;
+        self.until("tls", "to listen", |pod: &Pod| json!(pod.status)["containerStatuses"][0]["ready"] == true).await;
+        (format!("https://{host}:{TLS_PORT}/v1"), ca.into())
     }
 
     async fn start_model(&self) {
