@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use agentrun_crds::{AgentRun, Input, Upload};
 use agentrun_protocol::archive::{self, Limits, Links, Stats};
@@ -50,7 +51,11 @@ impl Bundle {
         }
         terminal::note(format!("Uploading {} ({})", self.path.display(), render::amount(&self.stats)));
         let sent = Gateway::of(cluster, &run)?.upload(self).await;
-        sent.with_context(|| format!("can't upload {}, which must not change meanwhile", self.path.display()))
+        sent.with_context(|| format!("can't upload {}, which must not change meanwhile", self.path.display()))?;
+        // For a moment the status still asks for these files, and showing that would only confuse.
+        let noticed = |run: &AgentRun| !run.state().message.as_ref().is_some_and(|words| words.contains(&self.digest));
+        let _ = tokio::time::timeout(Duration::from_secs(5), follow::until(cluster, &run, noticed)).await;
+        Ok(())
     }
 }
 

@@ -41,7 +41,12 @@ impl Transcript {
             Event::Compacted { summary, .. } => format!("The conversation was summarised\n{}", indented("  ", summary)),
             Event::Started { command } => format!("Running {}\n", one_line(&command.join(" "), 200)),
             Event::Ended(outcome) => {
-                let answer = outcome.answer.as_ref().map(|answer| format!("Answer\n{}", indented("  ", answer)));
+                // A program's answer only repeats its output.
+                let answer = outcome
+                    .answer
+                    .as_ref()
+                    .filter(|_| self.steps > 0)
+                    .map(|answer| format!("Answer\n{}", indented("  ", answer)));
                 let left_out = outcome.outputs.as_ref().map(|stored| skipped(&stored.stats));
                 answer.unwrap_or_default() + &left_out.unwrap_or_default()
             }
