@@ -29,6 +29,28 @@ sandbox:
   workspace:
     size: 1Gi
 
+# What runs may ask for. In these lists, * stands for any run of characters.
+policy:
+  # Runtime classes whose pods must prove that they run under gVisor.
+  runtimeClasses: [gvisor]
+  # Runtime classes that you vouch for, such as Kata's. Their network is checked, and their kernel is not.
+  trustedRuntimeClasses: []
+  # The default sandbox image is always allowed.
+  images: ["*"]
+  # A run sends its Secret to its model host, so narrow this where authors may not read every Secret.
+  modelHosts: ["*"]
+  # What sandbox.egress.allow may list, and where URL and git inputs may come from.
+  egressHosts: ["*"]
+  # Private or loopback ranges that egress may reach, such as 10.20.0.0/16. Link-local ones are always refused.
+  privateNetworks: []
+  # Paths in a sandbox pod that webhooks may change, as a NotIsolated message names them.
+  podMutations: []
+  allowRoot: true
+  # Let a run go on, with its Isolated condition false, when a check fails.
+  allowUnverified: false
+  # The port on a pod's own node that must be closed to it.
+  kubeletPort: 10250
+
 # The sidecar in each sandbox pod. gVisor's own memory counts against the pod too, so leave room for it here.
 runner:
   resources:

@@ -6,5 +6,7 @@ pub const SANDBOX: &str = "agentrun.dev/sandbox";
 pub const RUN_UID: &str = "agentrun.dev/run-uid";
 /// An annotation on a pod: which of its run's attempts it is.
 pub const ATTEMPT: &str = "agentrun.dev/attempt";
+/// An annotation on a pod: the UID and generation of the NetworkPolicy under which it was made.
+pub const POLICY: &str = "agentrun.dev/policy";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "agentrun";

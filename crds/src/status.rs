@@ -26,6 +26,7 @@ pub struct AgentRunStatus {
     /// The generation of the spec that this status describes; -1 until the controller has seen the run.
     pub observed_generation: Option<i64>,
     /// Ready is true once the run has succeeded, Reconciling until it ends, and Stalled once it has failed.
+    /// Isolated says whether the sandbox passed its checks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -35,6 +36,8 @@ pub struct AgentRunStatus {
     pub result: Option<RunResult>,
     /// What keeps the gateway from serving the run for now.
     pub obstacle: Option<Cause>,
+    /// What the isolation checks found, from which the Isolated condition follows.
+    pub isolation: Option<Isolation>,
     /// Why the run is being ended, while its outputs are saved.
     pub stop: Option<Stop>,
     /// The digests of the run's uploads that have arrived.
@@ -73,6 +76,15 @@ pub struct AgentRunStatus {
 impl AgentRunStatus {
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Some(Phase::Succeeded | Phase::Failed))
+    }
+
+    /// Records a check of the current attempt. The first failure stands, whatever passes later.
+    pub fn record_isolation(&mut self, verified: bool, message: &str) {
+        let attempt = self.attempts.unwrap_or(0);
+        match &mut self.isolation {
+            Some(earlier) if !earlier.verified => earlier.attempt = attempt,
+            slot => *slot = Some(Isolation { verified, message: message.into(), attempt }),
+        }
     }
 }
 
@@ -130,6 +142,16 @@ pub struct StoredFiles {
     /// The sum of their sizes.
     pub bytes: i64,
     /// The attempt that stored them.
+    pub attempt: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Isolation {
+    /// Whether every check of every pod has passed.
+    pub verified: bool,
+    /// What was tested, or what failed and how to fix it.
+    pub message: String,
+    /// The last attempt that was checked.
     pub attempt: i32,
 }
 

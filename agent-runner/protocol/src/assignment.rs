@@ -19,6 +19,9 @@ pub struct Assignment {
     pub inputs: Vec<Transfer>,
     /// Why the attempt before this one was lost, as a clause: "the pod was deleted".
     pub interruption: Option<String>,
+    /// Whether the work goes on, marked as unverified, if the isolation check fails.
+    #[serde(default)]
+    pub allow_unverified: bool,
     pub controls: Controls,
 }
 

@@ -40,6 +40,8 @@ pub struct Entry {
 pub enum Event {
     /// An attempt begins.
     Opened,
+    /// This attempt's pod was checked.
+    Checked(Isolation),
     /// The inputs are in the workspace.
     Prepared(Stats),
     Task(Task),
@@ -78,6 +80,13 @@ pub enum Stream {
     Stderr,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Isolation {
+    pub verified: bool,
+    /// What was tested, or what failed and how to fix it.
+    pub message: String,
+}
+
 /// How a run ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -114,6 +123,9 @@ pub struct Summary {
     pub cache_read_tokens: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
+    /// Of the latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Isolation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
 }
@@ -125,6 +137,8 @@ impl Summary {
                 self.steps = self.steps.saturating_add(1);
                 self.meter(&reply.usage);
             }
+            Event::Opened => self.isolation = None,
+            Event::Checked(isolation) => self.isolation = Some(isolation.clone()),
             Event::Compacted { usage, .. } => self.meter(usage),
             Event::Ended(outcome) => {
                 self.outcome.get_or_insert_with(|| outcome.clone());

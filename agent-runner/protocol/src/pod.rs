@@ -21,3 +21,19 @@ pub const TOKEN_AUDIENCE: &str = "gateway.agentrun.dev";
 pub const ENV_GATEWAY: &str = "AGENTRUN_GATEWAY";
 /// For the executor: the RLIMIT_NPROC that it sets for itself and all its descendants.
 pub const ENV_MAX_PROCESSES: &str = "AGENTRUN_MAX_PROCESSES";
+/// For the executor: the bytes that the sandbox's programs may use, and that /tmp and the workspace may hold.
+pub const ENV_MEMORY_BYTES: &str = "AGENTRUN_MEMORY_BYTES";
+pub const ENV_TMP_BYTES: &str = "AGENTRUN_TMP_BYTES";
+/// Absent for a claim that the user brought, whose size is not the run's concern.
+pub const ENV_WORKSPACE_BYTES: &str = "AGENTRUN_WORKSPACE_BYTES";
+
+/// For the runner: the `ADDRESS:PORT` of the gateway's canary, which listens but must be out of reach.
+pub const ENV_CANARY: &str = "AGENTRUN_CANARY";
+/// For the runner: the addresses of the pod's node, between commas, and the kubelet's port on them.
+pub const ENV_NODE_ADDRESSES: &str = "AGENTRUN_NODE_ADDRESSES";
+pub const ENV_KUBELET_PORT: &str = "AGENTRUN_KUBELET_PORT";
+/// For the runner: `true` unless an administrator vouches for the pod's runtime class.
+pub const ENV_EXPECT_GVISOR: &str = "AGENTRUN_EXPECT_GVISOR";
+
+/// Where the runner's proxy listens. The sandbox's proxy variables name it.
+pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";

@@ -44,6 +44,8 @@ runner:
     {{- toYaml .Values.runner.resources | nindent 4 }}
 sandbox:
   {{- toYaml (mergeOverwrite $defaults (deepCopy .Values.sandbox)) | nindent 2 }}
+policy:
+  {{- toYaml .Values.policy | nindent 2 }}
 store:
   path: /var/lib/agentrun
 {{- end }}

@@ -9,7 +9,8 @@ controller:
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, delete]}
     - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
     - {apiGroups: [""], resources: [events], verbs: [list, create]}
-    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [agentrun-sandbox], verbs: [get, create, patch]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [agentrun-sandbox], verbs: [get, update]}
   own:
     - {apiGroups: [""], resources: [services], resourceNames: [{{ include "agentrun.name" . }}-gateway], verbs: [get]}
   cluster:

@@ -52,6 +52,7 @@ spec:
             {{- if $isGateway }}
             - {name: runner, containerPort: 8080}
             - {name: reader, containerPort: 8081}
+            - {name: canary, containerPort: 8082}
             {{- end }}
             - {name: admin, containerPort: 9090}
           startupProbe:

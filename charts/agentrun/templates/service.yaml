@@ -8,3 +8,4 @@ spec:
   ports:
     - {name: runner, port: 8080}
     - {name: reader, port: 8081}
+    - {name: canary, port: 8082}

@@ -1,7 +1,12 @@
 //! What every reconciler is given.
 
-use agentrun_service::config::Config;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use agentrun_service::cache::Cache;
+use agentrun_service::config::{Config, Gateway};
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Service;
 use kube::api::PostParams;
 use kube::{Api, Client, Resource};
 
@@ -10,9 +15,31 @@ pub const FIELD_MANAGER: &str = "agentrun-controller";
 pub struct Context {
     pub client: Client,
     pub config: Config,
+    gateway_address: Cache<(), IpAddr>,
 }
 
 impl Context {
+    pub fn new(client: Client, config: Config) -> Self {
+        Self { client, config, gateway_address: Cache::new(Duration::from_secs(10)) }
+    }
+
+    /// The cluster IP of the gateway's Service.
+    pub async fn gateway_address(&self) -> Result<IpAddr, Hindrance> {
+        if let Some(known) = self.gateway_address.get(&()) {
+            return Ok(known);
+        }
+        let Gateway { namespace, service, .. } = &self.config.gateway;
+        let found = self.api::<Service>(namespace).get_opt(service).await?;
+        let address = found.and_then(|service| service.spec?.cluster_ip?.parse().ok()).ok_or_else(|| {
+            Hindrance::blocked(
+                "GatewayNotFound",
+                format!("Service {namespace}/{service} has no cluster IP. Reinstall the chart."),
+            )
+        })?;
+        self.gateway_address.insert((), address);
+        Ok(address)
+    }
+
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }

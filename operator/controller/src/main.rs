@@ -2,9 +2,9 @@
 
 mod context;
 mod events;
+mod isolation;
 mod names;
 mod pod;
-mod policy;
 mod resolve;
 mod run;
 mod sources;
@@ -16,7 +16,7 @@ use agentrun_service::process;
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
-    let context = Arc::new(context::Context { client, config });
+    let context = Arc::new(context::Context::new(client, config));
     let controllers = context.config.scopes().into_iter().map(|scope| run::control(context.clone(), scope));
     // Every write stands alone, so stopping between any two of them is safe and nothing needs to drain.
     tokio::select! {

@@ -40,7 +40,16 @@ pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hind
     );
     match outputs {
         Err(Hindrance::Blocked(cause)) if is_fatal(&cause) => Err(Hindrance::Blocked(cause)),
-        outputs => Ok(Resolved { endpoint: endpoint?, sandbox: sandbox?, outputs: outputs? }),
+        outputs => {
+            // What will never be allowed is worth knowing before what has yet to arrive.
+            let resolved = Resolved { endpoint: endpoint?, sandbox: sandbox?, outputs: Vec::new() };
+            context
+                .config
+                .policy
+                .check(&resolved, context.config.sandbox.image.as_deref())
+                .map_err(Hindrance::Blocked)?;
+            Ok(Resolved { outputs: outputs?, ..resolved })
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use agentrun_protocol::assignment::{
     Agent, Assignment, Controls, Limits, Model, Pricing, Protocol, Stop, Transfer, Work, Workspace,
 };
 use agentrun_protocol::wire::LONG_POLL_SECONDS;
+use agentrun_service::config::Config;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -22,7 +23,7 @@ use crate::runs::Slot;
 use crate::{Shared, sources};
 
 pub async fn get(State(gateway): Shared, pod: PodId) -> Response {
-    long_poll(&gateway.runs.slot(&pod), assignment).await
+    long_poll(&gateway.runs.slot(&pod), |run| assignment(run, &gateway.config)).await
 }
 
 #[derive(Deserialize)]
@@ -44,7 +45,7 @@ async fn long_poll<T: Serialize>(slot: &Slot, news: impl Fn(&AgentRun) -> Option
     found.map_or(StatusCode::NO_CONTENT.into_response(), |found| Json(found).into_response())
 }
 
-fn assignment(run: &AgentRun) -> Option<Assignment> {
+fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
     let status = run.state();
     let resolved = status.resolved.as_ref()?;
     let sandbox = &resolved.sandbox;
@@ -64,6 +65,7 @@ fn assignment(run: &AgentRun) -> Option<Assignment> {
         },
         inputs: transfers(run, "inputs."),
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
+        allow_unverified: config.policy.allow_unverified,
         controls: controls(run),
     })
 }

@@ -15,9 +15,9 @@ use kube::Api;
 use kube::api::PostParams;
 
 use crate::Gateway;
-use crate::cache::Cache;
 use crate::error::{Error, Result, refuse};
 use crate::runs::Slot;
+use agentrun_service::cache::Cache;
 
 const MAX_TOKEN_BYTES: usize = 8192;
 

@@ -3,7 +3,6 @@
 mod archives;
 mod assignment;
 mod auth;
-mod cache;
 mod error;
 mod journal;
 mod model;
@@ -17,7 +16,7 @@ mod uploads;
 use std::sync::Arc;
 
 use agentrun_protocol::wire;
-use agentrun_service::config::{Config, READER_PORT, RUNNER_PORT};
+use agentrun_service::config::{CANARY_PORT, Config, READER_PORT, RUNNER_PORT};
 use agentrun_service::process;
 use axum::Router;
 use axum::routing::{get, post, put};
@@ -52,6 +51,13 @@ async fn serve(port: u16, router: Router) -> anyhow::Result<()> {
     Ok(axum::serve(listener, router).await?)
 }
 
+/// Accepts connections and closes them, which is all that a runner's check needs to see.
+async fn serve_canary(mut listener: tokio::net::TcpListener) -> anyhow::Result<()> {
+    loop {
+        axum::serve::Listener::accept(&mut listener).await;
+    }
+}
+
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
@@ -65,11 +71,14 @@ async fn main() -> anyhow::Result<()> {
         client,
     });
     let watches = gateway.config.scopes().into_iter().map(|scope| runs::follow(&gateway, scope));
+    // It listens before any runner can be answered, or a closed port would pass for an enforced policy.
+    let canary = process::listen(CANARY_PORT).await?;
     let probed = gateway.clone();
     tokio::select! {
         _ = futures::future::join_all(watches) => anyhow::bail!("the watches ended"),
         served = serve(RUNNER_PORT, runner_routes().with_state(gateway.clone())) => served,
         served = serve(READER_PORT, reader::routes().with_state(gateway.clone())) => served,
+        served = serve_canary(canary) => served,
         served = process::serve_admin(move || probed.runs.is_synced()) => served,
         stopped = process::stopped() => stopped,
     }

@@ -13,9 +13,9 @@ use kube::runtime::{WatchStreamExt, watcher};
 use tokio::sync::watch;
 
 use crate::auth::PodId;
-use crate::cache::lock;
 use crate::status::Publisher;
 use crate::{Gateway, uploads};
+use agentrun_service::cache::lock;
 
 /// All that the gateway keeps about one pod. It lasts while a run names the pod or a request holds it.
 #[derive(Default)]

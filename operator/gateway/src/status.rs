@@ -12,8 +12,8 @@ use agentrun_service::status::{self, has_code};
 use kube::{Api, ResourceExt};
 
 use crate::Gateway;
-use crate::cache::lock;
 use crate::runs::Slot;
+use agentrun_service::cache::lock;
 
 const FIELD_MANAGER: &str = "agentrun-gateway";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -101,6 +101,9 @@ fn apply(status: &mut AgentRunStatus, summary: &Summary) {
     // Another replica may have written a later summary.
     if status.progress.as_ref().is_none_or(|old| old.steps <= progress.steps) {
         status.progress = Some(progress);
+    }
+    if let Some(checked) = &summary.isolation {
+        status.record_isolation(checked.verified, &text::one_line(&checked.message, MAX_MESSAGE_BYTES));
     }
     status.result = summary.outcome.as_ref().map(result);
 }

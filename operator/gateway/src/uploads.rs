@@ -10,11 +10,11 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use kube::ResourceExt;
 
-use crate::cache::lock;
 use crate::error::{Result, refuse};
 use crate::reader::Readable;
 use crate::runs::Key;
 use crate::{Gateway, Shared, status, store};
+use agentrun_service::cache::lock;
 
 /// The runs that wait for an upload, any of which another run's upload may satisfy.
 #[derive(Default)]

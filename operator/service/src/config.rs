@@ -8,10 +8,14 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
 
+use crate::policy::Policy;
+
 /// The gateway's port for runners: the one destination that the NetworkPolicy allows.
 pub const RUNNER_PORT: u16 = 8080;
 /// The gateway's port for readers, who come through the API server's service proxy.
 pub const READER_PORT: u16 = 8081;
+/// A port on which the gateway listens and that no sandbox may reach. Reaching it shows that policy is not enforced.
+pub const CANARY_PORT: u16 = 8082;
 /// Health checks, on both the controller and the gateway.
 pub const ADMIN_PORT: u16 = 9090;
 
@@ -25,6 +29,7 @@ pub struct Config {
     /// What a run gets where neither it nor its profile says otherwise.
     pub sandbox: SandboxSettings,
     pub store: Store,
+    pub policy: Policy,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

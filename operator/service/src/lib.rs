@@ -1,7 +1,9 @@
 //! What the controller and the gateway share: the chart's settings, process set-up and status writes.
 
+pub mod cache;
 pub mod config;
 pub mod config_maps;
+pub mod policy;
 pub mod process;
 pub mod secrets;
 pub mod status;

@@ -1,16 +1,17 @@
 //! The pod and its claim, as pure functions of the sandbox settings. Neither knows a run.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use agentrun_crds::{Amounts, Quantity, Resources, SandboxSettings, labels};
 use agentrun_protocol::pod::{self as contract, EXECUTOR_PATH};
-use agentrun_service::config::Runner;
+use agentrun_service::config::{CANARY_PORT, RUNNER_PORT, Runner};
+use agentrun_service::policy::Policy;
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, EmptyDirVolumeSource, EnvVar, LocalObjectReference, PersistentVolumeClaimSpec,
-    PersistentVolumeClaimVolumeSource, PodDNSConfig, PodSecurityContext, PodSpec, ProjectedVolumeSource,
-    ResourceRequirements, SeccompProfile, SecurityContext, ServiceAccountTokenProjection, Volume, VolumeMount,
-    VolumeProjection, VolumeResourceRequirements,
+    Capabilities, Container, EmptyDirVolumeSource, EnvVar, EnvVarSource, LocalObjectReference, ObjectFieldSelector,
+    PersistentVolumeClaimSpec, PersistentVolumeClaimVolumeSource, PodDNSConfig, PodSecurityContext, PodSpec,
+    ProjectedVolumeSource, ResourceRequirements, SeccompProfile, SecurityContext, ServiceAccountTokenProjection,
+    Volume, VolumeMount, VolumeProjection, VolumeResourceRequirements,
 };
 
 pub const RUNNER: &str = "runner";
@@ -21,23 +22,42 @@ const SANDBOX_UID: i64 = 1000;
 const RUNNER_UID: i64 = 1001;
 const TOKEN_SECONDS: i64 = 3600;
 
+/// A service mesh would give the sandbox an identity and a way round the NetworkPolicy. These opt out.
+const MESH_LABELS: [(&str, &str); 3] = [
+    ("sidecar.istio.io/inject", "false"),
+    ("istio.io/dataplane-mode", "none"),
+    ("kuma.io/sidecar-injection", "disabled"),
+];
+const MESH_ANNOTATIONS: [(&str, &str); 2] =
+    [("linkerd.io/inject", "disabled"), ("consul.hashicorp.com/connect-inject", "false")];
+
+/// What package managers need of root. Without NET_RAW and NET_ADMIN it can't watch the runner's traffic.
+const ROOT_CAPABILITIES: [&str; 9] =
+    ["AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "SYS_CHROOT"];
+
+pub fn labels(settings: &SandboxSettings) -> BTreeMap<String, String> {
+    let mut all = settings.pod_labels.clone().unwrap_or_default();
+    all.extend(MESH_LABELS.map(|(key, value)| (key.into(), value.into())));
+    all.insert(labels::SANDBOX.into(), "true".into());
+    all.insert(labels::MANAGED_BY.into(), labels::MANAGER.into());
+    all
+}
+
+pub fn annotations() -> BTreeMap<String, String> {
+    MESH_ANNOTATIONS.map(|(key, value)| (key.into(), value.into())).into()
+}
+
 /// All that a pod is made from.
 pub struct Blueprint<'a> {
     pub settings: &'a SandboxSettings,
     pub runner: &'a Runner,
-    pub gateway: SocketAddr,
+    pub policy: &'a Policy,
+    pub gateway: IpAddr,
     /// The claim that holds the workspace, unless that is ephemeral.
     pub claim_name: Option<&'a str>,
 }
 
 impl Blueprint<'_> {
-    pub fn labels(&self) -> BTreeMap<String, String> {
-        let mut all = self.settings.pod_labels.clone().unwrap_or_default();
-        all.insert(labels::SANDBOX.into(), "true".into());
-        all.insert(labels::MANAGED_BY.into(), labels::MANAGER.into());
-        all
-    }
-
     pub fn pod(&self) -> PodSpec {
         let settings = self.settings;
         let pull_secrets = self.runner.image_pull_secrets.iter().chain(settings.image_pull_secrets.iter().flatten());
@@ -84,12 +104,24 @@ impl Blueprint<'_> {
     }
 
     fn runner(&self) -> Container {
+        let class = self.settings.runtime_class_name.as_deref().unwrap_or_default();
+        let node = ObjectFieldSelector { api_version: Some("v1".into()), field_path: "status.hostIPs".into() };
+        let env = vec![
+            variable(contract::ENV_GATEWAY, &SocketAddr::new(self.gateway, RUNNER_PORT).to_string()),
+            variable(contract::ENV_CANARY, &SocketAddr::new(self.gateway, CANARY_PORT).to_string()),
+            variable(contract::ENV_EXPECT_GVISOR, &self.policy.must_be_gvisor(class).to_string()),
+            variable(contract::ENV_KUBELET_PORT, &self.policy.kubelet_port.to_string()),
+            EnvVar {
+                value_from: Some(EnvVarSource { field_ref: Some(node), ..EnvVarSource::default() }),
+                ..variable(contract::ENV_NODE_ADDRESSES, "")
+            },
+        ];
         Container {
             name: RUNNER.into(),
             image: Some(self.runner.image.clone()),
             image_pull_policy: Some(self.runner.image_pull_policy.clone()),
             args: Some(vec!["run".into()]),
-            env: Some(vec![variable(contract::ENV_GATEWAY, &self.gateway.to_string())]),
+            env: Some(env),
             resources: Some(requirements(&self.runner.resources)),
             security_context: Some(locked_down(RUNNER_UID)),
             termination_message_policy: Some("FallbackToLogsOnError".into()),
@@ -107,10 +139,6 @@ impl Blueprint<'_> {
         // An image without `sleep` spins here for the moment that the copy takes.
         let wait =
             format!("until [ -x {EXECUTOR_PATH} ]; do sleep 0.01 2>/dev/null; done; exec {EXECUTOR_PATH} executor");
-        // Home is on the workspace: the root is read-only, and what pip installs there survives a new attempt.
-        let mut env = BTreeMap::from([("HOME", format!("{workspace}/{}", contract::HOME_DIR))]);
-        env.extend(settings.env.iter().flatten().map(|var| (var.name.as_str(), var.value.clone())));
-        env.extend(settings.max_processes.map(|most| (contract::ENV_MAX_PROCESSES, most.to_string())));
         let mut mounts = vec![
             mount("shared", contract::SHARED_DIR, true),
             mount("tmp", "/tmp", false),
@@ -125,12 +153,36 @@ impl Blueprint<'_> {
             image: settings.image.clone(),
             command: Some(vec!["sh".into(), "-c".into(), wait]),
             working_dir: Some(workspace.into()),
-            env: Some(env.iter().map(|(name, value)| variable(name, value)).collect()),
+            env: Some(self.sandbox_env().iter().map(|(name, value)| variable(name, value)).collect()),
             resources: settings.resources.as_ref().map(requirements),
-            security_context: Some(locked_down(SANDBOX_UID)),
+            security_context: Some(if settings.is_root() { root() } else { locked_down(SANDBOX_UID) }),
             volume_mounts: Some(mounts),
             ..Container::default()
         }
+    }
+
+    fn sandbox_env(&self) -> BTreeMap<&str, String> {
+        let settings = self.settings;
+        // Home is on the workspace: the root is read-only, and what pip installs there survives a new attempt.
+        let mut env = BTreeMap::from([("HOME", format!("{}/{}", settings.workspace_path(), contract::HOME_DIR))]);
+        // These are set even where nothing is allowed, since the proxy's refusal tells the model why.
+        let proxy = format!("http://{}", contract::PROXY_ADDRESS);
+        env.extend(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, proxy.clone())));
+        env.extend(["no_proxy", "NO_PROXY"].map(|name| (name, "localhost,127.0.0.1,::1,0.0.0.0".into())));
+        env.extend(settings.env.iter().flatten().map(|var| (var.name.as_str(), var.value.clone())));
+
+        env.extend(settings.max_processes.map(|most| (contract::ENV_MAX_PROCESSES, most.to_string())));
+        let own_workspace = settings.workspace.as_ref().filter(|_| settings.existing_claim().is_none());
+        let sizes = [
+            (
+                contract::ENV_MEMORY_BYTES,
+                settings.resources.as_ref().and_then(|all| all.limits.as_ref()?.memory.as_ref()),
+            ),
+            (contract::ENV_TMP_BYTES, settings.tmp_size.as_ref()),
+            (contract::ENV_WORKSPACE_BYTES, own_workspace.and_then(|workspace| workspace.size.as_ref())),
+        ];
+        env.extend(sizes.into_iter().filter_map(|(name, size)| Some((name, size?.bytes()?.to_string()))));
+        env
     }
 
     fn volumes(&self) -> Vec<Volume> {
@@ -207,6 +259,18 @@ fn locked_down(uid: i64) -> SecurityContext {
     }
 }
 
+fn root() -> SecurityContext {
+    SecurityContext {
+        run_as_non_root: Some(false),
+        read_only_root_filesystem: Some(false),
+        capabilities: Some(Capabilities {
+            drop: Some(vec!["ALL".into()]),
+            add: Some(ROOT_CAPABILITIES.map(Into::into).into()),
+        }),
+        ..locked_down(0)
+    }
+}
+
 /// Requests are capped at their limits, since a run that lowers a limit shouldn't trip over a default request.
 fn requirements(resources: &Resources) -> ResourceRequirements {
     let [limits, requests] = [&resources.limits, &resources.requests]
@@ -245,9 +309,11 @@ mod tests {
             "resources": {"limits": {"memory": "128Mi"}},
         }))
         .unwrap();
-        let gateway = "10.96.0.9:8080".parse().unwrap();
-        let blueprint = Blueprint { settings: &settings, runner: &runner, gateway, claim_name: Some("claim") };
-        let all = json!({"labels": blueprint.labels(), "pod": blueprint.pod(), "claim": blueprint.claim()});
+        let gateway = "10.96.0.9".parse().unwrap();
+        let policy = Policy { kubelet_port: 10250, ..Policy::default() };
+        let blueprint =
+            Blueprint { settings: &settings, runner: &runner, policy: &policy, gateway, claim_name: Some("claim") };
+        let all = json!({"labels": labels(&settings), "pod": blueprint.pod(), "claim": blueprint.claim()});
         insta::assert_snapshot!(serde_saphyr::to_string(&all).unwrap());
     }
 }

@@ -60,6 +60,13 @@ pub fn is_slow(pod: &Pod, now: Timestamp) -> bool {
     age(pod, now) > SLOW_START && classify(pod, None, now) == State::Starting
 }
 
+pub fn running_for(pod: &Pod, now: Timestamp) -> SignedDuration {
+    let containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let started =
+        containers.filter_map(|container| container.state.as_ref()?.running.as_ref()?.started_at.as_ref()).max();
+    started.map(|started| now.duration_since(started.0)).unwrap_or_default()
+}
+
 fn age(pod: &Pod, now: Timestamp) -> SignedDuration {
     pod.metadata.creation_timestamp.as_ref().map(|created| now.duration_since(created.0)).unwrap_or_default()
 }

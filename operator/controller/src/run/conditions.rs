@@ -5,6 +5,7 @@ use agentrun_protocol::text;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use crate::isolation::NOT_ISOLATED;
 use crate::resolve::{WAITING_FOR_RUN, WAITING_FOR_UPLOAD};
 
 pub const STOPPING: &str = "Stopping";
@@ -30,21 +31,25 @@ pub fn stamp(now: Timestamp) -> Time {
 
 /// Sets the conditions as kstatus reads them: Reconciling and Stalled are present only while true.
 pub fn derive(status: &mut AgentRunStatus, generation: Option<i64>, now: Timestamp) {
-    let mut wanted = vec![("Ready", status.phase == Some(Phase::Succeeded))];
+    let cause = Cause::new(status.reason.clone().unwrap_or_default(), status.message.clone().unwrap_or_default());
+    let mut wanted = vec![("Ready", status.phase == Some(Phase::Succeeded), cause.clone())];
     match status.phase {
         Some(Phase::Succeeded) => {}
-        Some(Phase::Failed) => wanted.push(("Stalled", true)),
-        _ => wanted.push(("Reconciling", true)),
+        Some(Phase::Failed) => wanted.push(("Stalled", true, cause)),
+        _ => wanted.push(("Reconciling", true, cause)),
     }
-    let cause = Cause::new(status.reason.clone().unwrap_or_default(), status.message.clone().unwrap_or_default());
-    let condition = |(kind, holds): (&str, bool)| {
+    if let Some(checked) = &status.isolation {
+        let reason = if checked.verified { "Verified" } else { NOT_ISOLATED };
+        wanted.push(("Isolated", checked.verified, Cause::new(reason, &checked.message)));
+    }
+    let condition = |(kind, holds, cause): (&str, bool, Cause)| {
         let value = if holds { "True" } else { "False" };
         let unchanged = status.conditions.iter().find(|old| old.type_ == kind && old.status == value);
         Condition {
             type_: kind.into(),
             status: value.into(),
-            reason: cause.reason.clone(),
-            message: cause.message.clone(),
+            reason: cause.reason,
+            message: cause.message,
             observed_generation: generation,
             last_transition_time: unchanged.map_or_else(|| stamp(now), |old| old.last_transition_time.clone()),
         }

@@ -1,67 +1,73 @@
 //! Creates an attempt's pod, after the policy and the claim that it needs.
 
-use std::net::SocketAddr;
-
 use agentrun_crds::{AgentRun, labels};
-use agentrun_service::config::RUNNER_PORT;
 use agentrun_service::status::has_code;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, Preconditions};
 use kube::{Resource, ResourceExt};
 
+use super::observe::Observed;
 use crate::context::{Context, Hindrance, post_params};
-use crate::pod::spec::Blueprint;
-use crate::policy;
+use crate::isolation::{admission, network_policy};
+use crate::pod::spec::{self, Blueprint};
 use crate::resolve::{INVALID_SPEC, WORKSPACE_LOST};
 
-pub async fn launch(context: &Context, run: &AgentRun) -> Result<Pod, Hindrance> {
+/// The attempt's pod as it was admitted, and what admission changed in it, if that matters.
+pub async fn launch(context: &Context, seen: &Observed) -> Result<(Pod, Option<String>), Hindrance> {
+    let run = &seen.run;
     let (namespace, status) = (run.namespace().unwrap_or_default(), run.state());
     let settings = status.resolved.clone().unwrap_or_default().sandbox;
     let blueprint = Blueprint {
         settings: &settings,
         runner: &context.config.runner,
-        gateway: gateway_address(context).await?,
+        policy: &context.config.policy,
+        gateway: context.gateway_address().await?,
         claim_name: status.claim_name.as_deref(),
     };
-    let (policy, claim) = tokio::join!(policy::ensure(context, &namespace), ensure_claim(context, run, &blueprint));
-    policy.map_err(|error| refusal("NetworkPolicy", error))?;
-    claim?;
-
     let name = status.pod_name.as_deref().unwrap_or_default();
     let mut pod = Pod { metadata: owned(run, name), spec: Some(blueprint.pod()), status: None };
-    let own_labels = std::mem::replace(pod.labels_mut(), blueprint.labels());
+    let own_labels = std::mem::replace(pod.labels_mut(), spec::labels(&settings));
     pod.labels_mut().extend(own_labels);
+    pod.metadata.annotations = Some(spec::annotations());
     pod.annotations_mut().insert(labels::ATTEMPT.into(), status.attempts.unwrap_or(0).to_string());
+    let changes = |asked: &Pod, admitted: &Pod| admission::check(asked, admitted, &context.config.policy.pod_mutations);
 
     let pods = context.api::<Pod>(&namespace);
-    let error = match pods.create(&post_params(), &pod).await {
-        Ok(created) => return Ok(created),
-        Err(error) => error,
-    };
-    // A retried create meets its own pod, either as a conflict or as the last unit of a quota.
-    match pods.get_opt(name).await? {
-        Some(found) if is_owned(&found, run) => Ok(found),
-        Some(_) => Err(in_the_way("Pod", name)),
-        // Only the run's own fields can be at fault, and they can't be changed.
-        None if matches!(&error, kube::Error::Api(status) if status.message.starts_with(&format!("Pod {name:?} is invalid")))
-            && run.spec.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile_ref.is_none()) =>
-        {
-            Err(refusal("Pod", error).with_reason(INVALID_SPEC))
+    let earlier = match seen.pods.iter().find(|found| found.name_any() == name) {
+        Some(cached) => cached.clone(),
+        None => {
+            let (policy, claim) =
+                tokio::join!(network_policy::ensure(context, &namespace), ensure_claim(context, run, &blueprint));
+            pod.annotations_mut()
+                .insert(labels::POLICY.into(), policy.map_err(|error| refusal("NetworkPolicy", error))?);
+            claim?;
+            let error = match pods.create(&post_params(), &pod).await {
+                Ok(admitted) => return Ok((admitted.clone(), changes(&pod, &admitted))),
+                Err(error) => error,
+            };
+            // A retried create meets its own pod, either as a conflict or as the last unit of a quota.
+            pods.get_opt(name).await?.ok_or_else(|| pod_refusal(run, name, error))?
         }
-        None => Err(refusal("Pod", error)),
+    };
+    if !is_owned(&earlier, run) {
+        return Err(in_the_way("Pod", name));
     }
+    if changes(&pod, &earlier).is_none() {
+        return Ok((earlier, None));
+    }
+    // Another release of the controller may have asked for this pod, so only a fresh one can be judged.
+    let same = Preconditions { uid: earlier.uid(), resource_version: None };
+    pods.delete(name, &DeleteParams::default().preconditions(same)).await?;
+    Err(Hindrance::blocked("PodReplaced", format!("Pod {name} is not as asked for, and is being made again.")))
 }
 
-async fn gateway_address(context: &Context) -> Result<SocketAddr, Hindrance> {
-    let gateway = &context.config.gateway;
-    let service = context.api::<Service>(&gateway.namespace).get_opt(&gateway.service).await?;
-    let address = service.and_then(|service| service.spec?.cluster_ip?.parse().ok());
-    address.map(|address| SocketAddr::new(address, RUNNER_PORT)).ok_or_else(|| {
-        let message =
-            format!("Service {}/{} has no cluster IP. Reinstall the chart.", gateway.namespace, gateway.service);
-        Hindrance::blocked("GatewayNotFound", message)
-    })
+fn pod_refusal(run: &AgentRun, name: &str, error: kube::Error) -> Hindrance {
+    let invalid =
+        matches!(&error, kube::Error::Api(status) if status.message.starts_with(&format!("Pod {name:?} is invalid")));
+    // Without a profile only the run's own fields can be at fault, and they can't be changed.
+    let unfixable = invalid && run.spec.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile_ref.is_none());
+    if unfixable { refusal("Pod", error).with_reason(INVALID_SPEC) } else { refusal("Pod", error) }
 }
 
 async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'_>) -> Result<(), Hindrance> {

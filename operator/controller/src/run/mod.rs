@@ -14,6 +14,7 @@ use agentrun_service::status::{self, has_code};
 use futures::StreamExt;
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::core::DeserializeGuard;
@@ -26,6 +27,7 @@ use serde_json::json;
 use tracing::Instrument;
 
 use self::decide::{Step, decide};
+use self::observe::Caches;
 use crate::context::{Context, FIELD_MANAGER, Hindrance};
 use crate::resolve::WAITING_FOR_RUN;
 use crate::{events, sources};
@@ -49,7 +51,7 @@ type Guarded = DeserializeGuard<AgentRun>;
 
 struct Reconciler {
     context: Arc<Context>,
-    pods: Store<Pod>,
+    caches: Caches,
     runs: Store<Guarded>,
     wake: mpsc::UnboundedSender<ObjectRef<Guarded>>,
 }
@@ -62,13 +64,37 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
         .modify(|pod| pod.managed_fields_mut().clear())
         .reflect(writer)
         .touched_objects();
+    let (policies, writer) = reflector::store();
+    let policy_events = watcher(scope.api::<NetworkPolicy>(&context.client), watcher::Config::default())
+        .default_backoff()
+        .reflect(writer);
+    // A relist reports no deletions, so its end counts as a change in every namespace.
+    let changed_namespaces = policy_events.filter_map(async |event| match event {
+        Ok(watcher::Event::Apply(policy) | watcher::Event::Delete(policy)) => Some(policy.namespace()),
+        Ok(watcher::Event::InitDone) => Some(None),
+        Ok(_) => None,
+        Err(error) => {
+            tracing::warn!(%error, "the watch of network policies failed and will be restarted");
+            None
+        }
+    });
+    let controller = Controller::new(scope.api::<Guarded>(&context.client), watcher::Config::default());
+    let runs = controller.store();
+    let exposed = changed_namespaces.flat_map(move |namespace| {
+        let has_pod = |run: &AgentRun| run.state().pod_uid.is_some() && run.state().result.is_none();
+        let affected = runs.state_filter(|run| {
+            (namespace.is_none() || run.meta().namespace == namespace) && run.0.as_ref().is_ok_and(has_pod)
+        });
+        futures::stream::iter(affected).map(|run| ObjectRef::from_obj(&*run))
+    });
     let (wake, woken) = mpsc::unbounded();
-    let controller = Controller::new(scope.api::<Guarded>(&context.client), watcher::Config::default())
-        .owns_stream(pod_events)
-        .reconcile_on(woken)
-        .with_config(controller::Config::default().concurrency(CONCURRENT_PASSES));
-    let reconciler = Arc::new(Reconciler { context, pods, runs: controller.store(), wake });
+    let reconciler =
+        Arc::new(Reconciler { context, caches: Caches { pods, policies }, runs: controller.store(), wake });
     controller
+        .owns_stream(pod_events)
+        .reconcile_on(exposed)
+        .reconcile_on(woken)
+        .with_config(controller::Config::default().concurrency(CONCURRENT_PASSES))
         .run(reconcile, |_, _, _| Action::requeue(RETRY_AFTER_ERROR), reconciler)
         .for_each(|outcome| async {
             if let Err(controller::Error::QueueError(error)) = outcome {
@@ -102,17 +128,17 @@ impl Reconciler {
     async fn pass(&self, run: AgentRun) -> Result<Action, Error> {
         // Until then an earlier attempt's pod could be missed, and a second one started on its workspace.
         // It fails only while the controller is shutting down.
-        let _ = self.pods.wait_until_ready().await;
-        let mut seen = observe::observe(&self.context, &self.pods, run).await?;
+        let _ = tokio::join!(self.caches.pods.wait_until_ready(), self.caches.policies.wait_until_ready());
+        let mut seen = observe::observe(&self.context, &self.caches, run).await?;
         loop {
             match decide(&seen) {
                 Step::Rest => return Ok(Action::await_change()),
                 Step::Recheck(delay) => return Ok(Action::requeue(delay)),
                 Step::Write(status) => seen.run = self.write(&seen.run, *status).await?,
-                Step::Launch => match Hindrance::split(launch::launch(&self.context, &seen.run).await)? {
-                    Ok(pod) => seen.pods.push(pod),
-                    Err(cause) => seen.refusal = Some(cause),
-                },
+                Step::Launch => {
+                    let launched = Hindrance::split(launch::launch(&self.context, &seen).await)?;
+                    seen.launch_ended(launched);
+                }
                 Step::DeletePod(index) => self.delete(&mut seen.pods[index]).await?,
             }
         }

@@ -21,9 +21,9 @@ use serde_json::value::RawValue;
 
 use self::redact::Redactor;
 use crate::auth::Attempt;
-use crate::cache::Cache;
 use crate::error::{Error, Result, read_body, refuse};
 use crate::{Gateway, Shared, status};
+use agentrun_service::cache::Cache;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A reasoning model, or a local one reading a long prompt, can be silent for minutes.

@@ -11,13 +11,20 @@ use std::time::Duration;
 
 use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, RunResult, labels};
 use agentrun_protocol::text;
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::conditions::{self, STARTING, WORKING, show, stamp};
 use super::observe::Observed;
+use crate::isolation::NOT_ISOLATED;
 use crate::pod::state::{self, State};
 use crate::{names, resolve};
+
+/// A runner reports its isolation check well within this time, unless it can't reach the gateway.
+const FIRST_WORD: SignedDuration = SignedDuration::from_secs(90);
+const UNHEARD: &str = "The runner has not been heard from. Check that the gateway is up, and that no NetworkPolicy \
+    in the gateway's namespace keeps sandbox pods from its port 8080.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -73,6 +80,14 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         status.obstacle = None;
         return Step::Rest;
     }
+    if let Some(finding) = &seen.finding {
+        status.record_isolation(false, &text::one_line(finding, MAX_MESSAGE_BYTES));
+        // The pod is not kept for the sake of its outputs: every moment of it is a moment unconfined.
+        if !seen.allow_unverified {
+            fail(status, Cause::new(NOT_ISOLATED, finding));
+            return Step::Rest;
+        }
+    }
     stop::note(seen, status);
     if stop::gives_up(seen, status) {
         return Step::Rest;
@@ -83,7 +98,8 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
 
 /// Works towards a running pod.
 fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
-    let hindrance = seen.resolution.as_ref().and_then(|resolution| resolution.as_ref().err()).or(seen.refusal.as_ref());
+    let refusal = seen.launched.as_ref().and_then(|launched| launched.as_ref().err());
+    let hindrance = seen.resolution.as_ref().and_then(|resolution| resolution.as_ref().err()).or(refusal);
     if let Some(cause) = hindrance.filter(|cause| resolve::is_fatal(cause)) {
         fail(status, cause.clone());
         return Step::Rest;
@@ -101,21 +117,26 @@ fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     if status.resolved.is_none() {
         return Step::Recheck(Duration::from_secs(1));
     }
-    let Some(name) = status.pod_name.clone() else {
+    if status.pod_name.is_none() {
         return begin_attempt(seen, status);
-    };
-    let is_current = |pod: &&Pod| pod.name_any() == name && (status.pod_uid.is_none() || status.pod_uid == pod.uid());
-    match (seen.pods.iter().find(is_current), &seen.refusal) {
-        (Some(pod), _) => {
-            // This is what lets the gateway serve the pod. One that was never recorded has done no work,
-            // so creating it again is safe; a recorded one is never created again.
-            status.pod_uid = pod.uid();
-            follow(seen, status, state::classify(pod, seen.warning.as_deref(), seen.now))
-        }
-        (None, _) if status.pod_uid.is_some() => follow(seen, status, State::Disrupted(state::deleted())),
-        (None, Some(refusal)) => wait(seen, status, refusal.clone()),
-        (None, None) => Step::Launch,
     }
+    if status.pod_uid.is_none() {
+        let is_current = |uid: &String| {
+            seen.pods.iter().any(|pod| pod.uid().as_ref() == Some(uid) && pod.metadata.name == status.pod_name)
+        };
+        match &seen.launched {
+            Some(Err(refusal)) => return wait(seen, status, refusal.clone()),
+            // This is what lets the gateway serve the pod. One that was never recorded has done no work, so
+            // creating it again is safe; a recorded one is never created again.
+            Some(Ok(uid)) if is_current(uid) => status.pod_uid = Some(uid.clone()),
+            _ => return Step::Launch,
+        }
+    }
+    let state = match seen.pods.iter().find(|pod| pod.metadata.uid == status.pod_uid) {
+        Some(pod) => state::classify(pod, seen.warning.as_deref(), seen.now),
+        None => State::Disrupted(state::deleted()),
+    };
+    follow(seen, status, state)
 }
 
 fn begin_attempt(seen: &Observed, status: &mut AgentRunStatus) -> Step {
@@ -144,8 +165,17 @@ fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {
         State::Blocked(cause) => return wait(seen, status, cause),
         State::Running => {
             status.start_time.get_or_insert_with(|| stamp(seen.now));
-            let cause = status.obstacle.clone().unwrap_or_else(|| Cause::new(WORKING, "The sandbox is running."));
+            let unheard = status.isolation.as_ref().is_none_or(|checked| Some(checked.attempt) != status.attempts);
+            let overdue = unheard && seen.pods.iter().any(|pod| state::running_for(pod, seen.now) > FIRST_WORD);
+            let cause = match status.obstacle.clone() {
+                Some(obstacle) => obstacle,
+                None if overdue => Cause::new("GatewayUnreachable", UNHEARD),
+                None => Cause::new(WORKING, "The sandbox is running."),
+            };
             show(status, Phase::Running, cause);
+            if unheard && !overdue {
+                return Step::Recheck(FIRST_WORD.unsigned_abs() / 2);
+            }
         }
         State::Disrupted(cause) => interrupt(status, cause),
         // The pod that was only to save the outputs gets one try.

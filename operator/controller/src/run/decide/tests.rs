@@ -11,7 +11,16 @@ fn new_run() -> Observed {
     }))
     .unwrap();
     let now = "2026-01-01T00:00:05Z".parse().unwrap();
-    Observed { run, pods: vec![], resolution: Some(Ok(Resolved::default())), refusal: None, warning: None, now }
+    Observed {
+        run,
+        pods: vec![],
+        resolution: Some(Ok(Resolved::default())),
+        launched: None,
+        finding: None,
+        allow_unverified: false,
+        warning: None,
+        now,
+    }
 }
 
 fn pod(attempt: i32, state: Value) -> Pod {
@@ -49,7 +58,9 @@ fn settle(seen: &mut Observed) -> Step {
 fn started() -> Observed {
     let mut seen = new_run();
     assert_eq!(settle(&mut seen), Step::Launch);
-    seen.pods = vec![running(1)];
+    seen.launch_ended(Ok((running(1), None)));
+    settle(&mut seen);
+    seen.run.status.as_mut().unwrap().record_isolation(true, "");
     assert_eq!(settle(&mut seen), Step::Rest);
     seen
 }
@@ -70,11 +81,11 @@ fn a_missing_reference_or_a_refused_pod_waits_and_then_goes_on() {
     assert!(matches!(settle(&mut seen), Step::Recheck(_)));
     assert_eq!((shown(&seen), seen.run.state().attempts), ((Phase::Pending, "SecretNotFound"), None));
 
-    (seen.resolution, seen.refusal) = (new_run().resolution, Some(Cause::new("QuotaExceeded", "")));
+    (seen.resolution, seen.launched) = (new_run().resolution, Some(Err(Cause::new("QuotaExceeded", ""))));
     assert!(matches!(settle(&mut seen), Step::Recheck(_)));
     assert_eq!(shown(&seen), (Phase::Pending, "QuotaExceeded"));
 
-    seen.refusal = None;
+    seen.launched = None;
     assert_eq!((settle(&mut seen), seen.run.state().attempts), (Step::Launch, Some(1)));
 }
 
@@ -85,7 +96,7 @@ fn an_edited_profile_replaces_a_pod_that_never_ran_and_no_other() {
 
     let mut stuck = new_run();
     settle(&mut stuck);
-    stuck.pods = vec![pod(1, json!({"waiting": {"reason": "ErrImagePull"}}))];
+    stuck.launch_ended(Ok((pod(1, json!({"waiting": {"reason": "ErrImagePull"}})), None)));
     settle(&mut stuck);
     stuck.resolution = Some(Ok(edited.clone()));
     assert_eq!(settle(&mut stuck), Step::DeletePod(0));
@@ -119,7 +130,7 @@ fn crashes_are_bounded_and_one_more_pod_tries_to_save_the_outputs() {
     let mut seen = started();
     for attempt in 1..=3 {
         assert_eq!(seen.run.state().stop.is_some(), attempt == 3);
-        seen.pods = vec![crashed(attempt)];
+        seen.launch_ended(Ok((crashed(attempt), None)));
         assert_eq!(settle(&mut seen), Step::DeletePod(0));
         seen.pods.clear();
         assert_eq!(settle(&mut seen), if attempt < 3 { Step::Launch } else { Step::Rest });
@@ -159,4 +170,30 @@ fn a_stale_status_does_not_condemn_a_newer_pod() {
     let mut seen = started();
     seen.pods.push(running(2));
     assert_eq!(decide(&seen), Step::Rest);
+}
+
+#[test]
+fn a_pod_that_admission_changed_is_never_recorded_unless_unverified_runs_are_allowed() {
+    for allow_unverified in [false, true] {
+        let mut seen = Observed { allow_unverified, ..new_run() };
+        settle(&mut seen);
+        seen.launch_ended(Ok((running(1), Some("a sidecar".into()))));
+        assert_eq!(settle(&mut seen) == Step::DeletePod(0), !allow_unverified);
+        let status = seen.run.state();
+        assert_eq!(status.pod_uid.is_some(), allow_unverified);
+        assert!(
+            status
+                .conditions
+                .iter()
+                .any(|c| (&*c.type_, &*c.status, &*c.message) == ("Isolated", "False", "a sidecar"))
+        );
+    }
+}
+
+#[test]
+fn a_finding_refuses_a_new_run_and_stops_a_running_one() {
+    let finding = Some("another policy".to_owned());
+    let mut new = Observed { finding: finding.clone(), ..new_run() };
+    assert_eq!((settle(&mut new), shown(&new)), (Step::Rest, (Phase::Failed, "NotIsolated")));
+    assert_eq!(settle(&mut Observed { finding, ..started() }), Step::DeletePod(0));
 }
