@@ -5,21 +5,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
-use crate::LocalRef;
 use crate::common::{DATA_KEY, OBJECT_NAME, relative_path_rule, rule};
+use crate::{LocalRef, SecretKeyRef};
 
 /// A file or a folder, from exactly one source.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = rule(
-    "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)",
-    "set exactly one of text, base64, configMap, upload and fromRun",
+    "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun), has(self.url), has(self.git)].exists_one(set, set)",
+    "set exactly one of text, base64, configMap, upload, fromRun, url and git",
 ))]
 #[x_kube(validation = rule(
     "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))",
     "text and base64 need a path that names a file",
 ))]
+#[x_kube(validation = rule("!has(self.secretRef) || has(self.url) || has(self.git)", "secretRef goes with url or git"))]
 pub struct Input {
     /// Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder
     /// that receives the source's files. By default they go straight into the input or skills directory.
@@ -37,6 +38,43 @@ pub struct Input {
     pub upload: Option<Upload>,
     /// The outputs of another run. This run waits for that one, and fails if it fails.
     pub from_run: Option<LocalRef>,
+    /// One file, which another sandbox downloads. By default it keeps the last part of the URL as its name.
+    #[schemars(length(max = 4096), pattern(FETCHABLE))]
+    pub url: Option<String>,
+    /// A repository, which another sandbox fetches. What the run changes in it is kept as changes.patch.
+    pub git: Option<GitSource>,
+    /// A token, or USER:PASSWORD, for a private url or git source. The run's own sandbox never sees it.
+    pub secret_ref: Option<SecretKeyRef>,
+}
+
+/// An http or https URL that holds no user or password.
+const FETCHABLE: &str = r"^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$";
+
+impl Input {
+    /// The name of the one file that `url` gives.
+    pub fn file_name(&self, url: &str) -> String {
+        let last = url.split(['?', '#']).next().and_then(|path| path.splitn(4, '/').nth(3)?.rsplit('/').next());
+        self.file_path(last.filter(|name| !matches!(*name, "" | "." | "..")).unwrap_or("download"))
+    }
+
+    /// Where a single file goes that has `name` unless `path` gives it another.
+    pub fn file_path(&self, name: &str) -> String {
+        match self.path.as_deref() {
+            Some(file) if file != "." && !file.ends_with('/') => file.into(),
+            folder => format!("{}/{name}", folder.unwrap_or(".").trim_end_matches('/')),
+        }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GitSource {
+    /// The repository's http or https URL.
+    #[schemars(length(max = 2048), pattern(FETCHABLE))]
+    pub url: String,
+    /// A branch, a tag or a full commit hash. It comes with its ancestors and nothing else. The default is HEAD.
+    #[schemars(length(max = 256), pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$"))]
+    pub r#ref: Option<String>,
 }
 
 #[skip_serializing_none]

@@ -8,5 +8,11 @@ pub const RUN_UID: &str = "agentrun.dev/run-uid";
 pub const ATTEMPT: &str = "agentrun.dev/attempt";
 /// An annotation on a pod: the UID and generation of the NetworkPolicy under which it was made.
 pub const POLICY: &str = "agentrun.dev/policy";
+/// On a run that the controller made for another object.
+pub const PARENT_UID: &str = "agentrun.dev/parent-uid";
+/// An annotation on such a run: its top-level owner's folder in the store.
+pub const DATA_ROOT: &str = "agentrun.dev/data-root";
+/// An annotation on a fetcher: the input that it fetches.
+pub const FETCHES: &str = "agentrun.dev/fetches";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "agentrun";

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
 use crate::common::any_object;
-use crate::{Decimal, ModelEndpointSpec, SandboxSettings};
+use crate::{Decimal, ModelEndpointSpec, SandboxSettings, SecretKeyRef};
 
 pub const MAX_ANSWER_BYTES: usize = 16 << 10;
 pub const MAX_MESSAGE_BYTES: usize = 1000;
@@ -68,7 +68,9 @@ pub struct AgentRunStatus {
     pub gateway: Option<String>,
     /// What the gateway asks of a reader, so that whoever may read this object may read the run's data.
     pub read_key: Option<String>,
-    /// What the run's data is stored under.
+    /// The run's folder in the store.
+    pub data_path: Option<String>,
+    /// The UID that the run first had.
     #[serde(rename = "dataID")]
     pub data_id: Option<String>,
 }
@@ -183,15 +185,18 @@ impl Cause {
 pub struct Resolved {
     pub endpoint: Option<ModelEndpointSpec>,
     pub sandbox: SandboxSettings,
-    /// Where the outputs of the runs that this one takes files from are. A run that left none is not listed.
+    /// For a run that fetches another's input: what it is given as the file `credential`.
+    pub credential: Option<SecretKeyRef>,
+    /// The sources that are other runs' outputs. One whose run left none is not listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<OutputsOf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct OutputsOf {
-    pub run: String,
-    #[serde(rename = "dataID")]
-    pub data_id: String,
+    /// The source's path in the spec.
+    pub source: String,
+    pub data_path: String,
     pub attempt: i32,
 }

@@ -133,6 +133,9 @@ pub struct Transfer {
     pub source: String,
     /// Relative, and possibly empty.
     pub directory: String,
+    /// It is a git repository, whose changes since `refs/agentrun/base` belong among the outputs.
+    #[serde(default)]
+    pub git: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

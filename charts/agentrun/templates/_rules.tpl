@@ -2,7 +2,7 @@
 {{- define "agentrun.rules" -}}
 controller:
   served:
-    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch]}
+    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, create]}
     - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
     - {apiGroups: [agentrun.dev], resources: [modelendpoints, sandboxprofiles], verbs: [get]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}

@@ -64,6 +64,28 @@ impl Hindrance {
         Self::Blocked(agentrun_crds::Cause::new(reason, message))
     }
 
+    pub fn in_the_way(kind: &str, name: &str) -> Self {
+        Self::blocked(
+            "NameTaken",
+            format!("{kind} {name} exists and is not this run's. The run goes on once it is gone."),
+        )
+    }
+
+    /// Admission's answers are for the run's author to see. Anything else is a fault of the moment.
+    pub fn refusal(kind: &str, error: kube::Error) -> Self {
+        match &error {
+            kube::Error::Api(status) if status.code == 403 && status.message.contains("exceeded quota") => {
+                Self::blocked("QuotaExceeded", format!("The run goes on when the quota has room: {}", status.message))
+            }
+            kube::Error::Api(status)
+                if matches!(status.code, 400 | 403 | 422) || status.message.contains("webhook") =>
+            {
+                Self::blocked("PodRejected", format!("The API server refused the {kind}: {}", status.message))
+            }
+            _ => error.into(),
+        }
+    }
+
     pub fn with_reason(self, reason: &str) -> Self {
         match self {
             Self::Blocked(cause) => Self::blocked(reason, cause.message),

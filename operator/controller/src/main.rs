@@ -1,7 +1,9 @@
 //! The controller: it turns AgentRuns into pods, and pods' fates into phases. It listens to no sandbox.
 
+mod child;
 mod context;
 mod events;
+mod fetch;
 mod isolation;
 mod names;
 mod pod;

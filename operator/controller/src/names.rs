@@ -10,6 +10,11 @@ pub fn stem(name: &str) -> String {
     stem.trim_end_matches('-').to_owned()
 }
 
+/// A hash in hexadecimal that no release may change, since names are made from it.
+pub fn hash(text: &str) -> String {
+    hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes()).as_ref()[..8])
+}
+
 /// `id` is random, so runs that share a long prefix, or a name at different times, don't collide.
 pub fn claim(run: &str, id: &str) -> String {
     let id: String = id.chars().filter(char::is_ascii_alphanumeric).take(ID_CHARS).collect();

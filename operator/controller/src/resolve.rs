@@ -16,41 +16,34 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::context::{Context, Hindrance};
-use crate::sources;
+use crate::{fetch, sources};
 
 pub const WAITING_FOR_RUN: &str = "WaitingForRun";
 pub const WAITING_FOR_UPLOAD: &str = "WaitingForUpload";
 pub const DEPENDENCY_FAILED: &str = "DependencyFailed";
 pub const INVALID_SPEC: &str = "InvalidSpec";
+pub const INPUT_FAILED: &str = "InputFailed";
+pub const FETCHING: &str = "Fetching";
 pub const WORKSPACE_LOST: &str = "WorkspaceLost";
 
 /// Whether no change to any other object could help.
 pub fn is_fatal(cause: &Cause) -> bool {
-    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INVALID_SPEC | WORKSPACE_LOST)
+    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INPUT_FAILED | INVALID_SPEC | WORKSPACE_LOST)
 }
 
 pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {
     let namespace = run.namespace().unwrap_or_default();
     let sandbox = run.spec.sandbox.clone().unwrap_or_default();
-    // All finish before any is reported, so that the reason shown doesn't depend on which was quicker.
-    let (endpoint, sandbox, outputs) = tokio::join!(
-        endpoint(context, &namespace, run),
-        self::sandbox(context, &namespace, &sandbox),
-        sources::resolve(context, run),
-    );
-    match outputs {
-        Err(Hindrance::Blocked(cause)) if is_fatal(&cause) => Err(Hindrance::Blocked(cause)),
-        outputs => {
-            // What will never be allowed is worth knowing before what has yet to arrive.
-            let resolved = Resolved { endpoint: endpoint?, sandbox: sandbox?, outputs: Vec::new() };
-            context
-                .config
-                .policy
-                .check(&resolved, context.config.sandbox.image.as_deref())
-                .map_err(Hindrance::Blocked)?;
-            Ok(Resolved { outputs: outputs?, ..resolved })
-        }
+    // Both finish before either is reported, so that the reason shown doesn't depend on which was quicker.
+    let (endpoint, sandbox) =
+        tokio::join!(endpoint(context, &namespace, run), self::sandbox(context, &namespace, &sandbox));
+    let credential = fetch::credential(run, &context.config.policy);
+    let resolved = Resolved { endpoint: endpoint?, sandbox: sandbox?, credential, outputs: Vec::new() };
+    context.config.policy.check(&resolved, context.config.sandbox.image.as_deref()).map_err(Hindrance::Blocked)?;
+    if let Some(to) = &resolved.credential {
+        secrets::read(&context.client, &namespace, to).await?.map_err(Hindrance::Blocked)?;
     }
+    Ok(Resolved { outputs: sources::resolve(context, run, &resolved.sandbox).await?, ..resolved })
 }
 
 async fn endpoint(context: &Context, namespace: &str, run: &AgentRun) -> Result<Option<ModelEndpointSpec>, Hindrance> {

@@ -1,58 +1,104 @@
-//! Checks that a run's files are there to be had, so that it waits for them without a pod.
+//! Sees to it that a run's files are there to be had, so that it waits for them without a pod.
 
-use agentrun_crds::{AgentRun, OutputsOf, Phase};
+use agentrun_crds::{AgentRun, Input, OutputsOf, Phase, SandboxSettings};
 use agentrun_service::config_maps;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 
+use crate::child::{self, Parent};
 use crate::context::{Context, Hindrance};
-use crate::resolve::{DEPENDENCY_FAILED, INVALID_SPEC, WAITING_FOR_RUN, WAITING_FOR_UPLOAD, referred};
+use crate::resolve::{
+    DEPENDENCY_FAILED, FETCHING, INPUT_FAILED, INVALID_SPEC, WAITING_FOR_RUN, WAITING_FOR_UPLOAD, is_fatal, referred,
+};
+use crate::{fetch, run};
 
-/// Where the outputs of the runs that this one depends on are.
-pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Vec<OutputsOf>, Hindrance> {
-    let (namespace, name) = (run.namespace().unwrap_or_default(), run.name_any());
+/// Where those sources are that other runs produce.
+pub async fn resolve(
+    context: &Context,
+    run: &AgentRun,
+    sandbox: &SandboxSettings,
+) -> Result<Vec<OutputsOf>, Hindrance> {
     let (mut outputs, mut waiting) = (Vec::new(), None);
-    for dependency in dependencies(run) {
-        if dependency == name {
-            return Err(Hindrance::blocked(INVALID_SPEC, "fromRun names the run itself."));
-        }
-        // One dependency that is still at work must not hide another that has failed.
-        match referred(context, &namespace, dependency, WAITING_FOR_RUN).await.and_then(|found| outputs_of(&found)) {
-            Ok(found) => outputs.extend(found),
-            Err(Hindrance::Blocked(cause)) if cause.reason != DEPENDENCY_FAILED => waiting = waiting.or(Some(cause)),
+    for (source, input) in run.sources() {
+        // One source that is not ready must not hide another that has failed, nor keep a fetch from starting.
+        match producer(context, run, sandbox, &source, input).await {
+            Ok(producer) => outputs.extend(producer.and_then(|producer| outputs_of(&producer, source))),
+            Err(Hindrance::Blocked(cause)) if !is_fatal(&cause) => waiting = waiting.or(Some(cause)),
             Err(other) => return Err(other),
         }
     }
     // An upload comes first, because the person who is to send it may be waiting to be asked.
     if let Some(digest) = run.missing_uploads().next() {
+        let (namespace, name) = (run.namespace().unwrap_or_default(), run.name_any());
         let message =
             format!("Upload {digest} has not arrived. Send it: kubectl agentrun upload -n {namespace} {name} PATH");
         return Err(Hindrance::blocked(WAITING_FOR_UPLOAD, message));
     }
-    for source in run.sources().filter_map(|(_, source)| source.config_map.as_ref()) {
-        let found: ConfigMap = referred(context, &namespace, &source.name, config_maps::NOT_FOUND).await?;
-        config_maps::files(&found, source, None).map_err(Hindrance::Blocked)?;
-    }
     waiting.map_or(Ok(outputs), |cause| Err(Hindrance::Blocked(cause)))
 }
 
-pub fn dependencies(run: &AgentRun) -> std::collections::BTreeSet<&str> {
-    run.sources().filter_map(|(_, source)| Some(source.from_run.as_ref()?.name.as_str())).collect()
+pub fn depends_on(run: &AgentRun, name: &str) -> bool {
+    run.sources().any(|(_, source)| source.from_run.as_ref().is_some_and(|from| from.name == name))
 }
 
-fn outputs_of(run: &AgentRun) -> Result<Option<OutputsOf>, Hindrance> {
-    let (name, status) = (run.name_any(), run.state());
-    match status.phase {
-        Some(Phase::Succeeded) => {
-            let stored = status.result.as_ref().and_then(|result| result.outputs.as_ref());
-            let data_id = status.data_id.clone().unwrap_or_default();
-            Ok(stored.map(|stored| OutputsOf { run: name, data_id, attempt: stored.attempt }))
+/// Checks one source, and gives the run that has produced it, if a run does.
+async fn producer(
+    context: &Context,
+    run: &AgentRun,
+    sandbox: &SandboxSettings,
+    source: &str,
+    input: &Input,
+) -> Result<Option<AgentRun>, Hindrance> {
+    let namespace = run.namespace().unwrap_or_default();
+    if let Some(wanted) = &input.config_map {
+        let found: ConfigMap = referred(context, &namespace, &wanted.name, config_maps::NOT_FOUND).await?;
+        config_maps::files(&found, wanted, input).map_err(Hindrance::Blocked)?;
+    }
+    if let Some(from) = &input.from_run {
+        if from.name == run.name_any() {
+            return Err(Hindrance::blocked(INVALID_SPEC, "fromRun names the run itself."));
         }
-        Some(Phase::Failed) => {
-            let reason = status.reason.as_deref().unwrap_or_default();
-            let message = format!("AgentRun {name:?}, whose outputs this run needs, failed as {reason}.");
-            Err(Hindrance::blocked(DEPENDENCY_FAILED, message))
-        }
+        return succeeded(referred(context, &namespace, &from.name, WAITING_FOR_RUN).await?).map(Some);
+    }
+    if input.url.is_none() && input.git.is_none() {
+        return Ok(None);
+    }
+    // A child needs its parent's folder, which the first write of the status records.
+    let wanted = Parent::of(run).and_then(|parent| fetch::child(&parent, input, sandbox, &context.config.policy));
+    let wanted = wanted.ok_or_else(|| Hindrance::blocked(FETCHING, format!("Fetching spec.{source}.")))?;
+    fetched(child::ensure(context, &wanted).await?, source).map(Some)
+}
+
+fn succeeded(run: AgentRun) -> Result<AgentRun, Hindrance> {
+    let (name, reason) = (run.name_any(), run.state().reason.as_deref().unwrap_or_default());
+    match run.state().phase {
+        Some(Phase::Succeeded) => Ok(run),
+        Some(Phase::Failed) => Err(Hindrance::blocked(
+            DEPENDENCY_FAILED,
+            format!("AgentRun {name:?}, whose files this run needs, failed as {reason}."),
+        )),
         _ => Err(Hindrance::blocked(WAITING_FOR_RUN, format!("The run starts once AgentRun {name:?} has succeeded."))),
     }
+}
+
+fn fetched(fetcher: AgentRun, source: &str) -> Result<AgentRun, Hindrance> {
+    let (name, status) = (fetcher.name_any(), fetcher.state());
+    let (reason, message) =
+        (status.reason.as_deref().unwrap_or_default(), status.message.as_deref().unwrap_or_default());
+    match status.phase {
+        Some(Phase::Succeeded) => Ok(fetcher),
+        Some(Phase::Failed) => {
+            Err(Hindrance::blocked(INPUT_FAILED, format!("AgentRun {name} could not fetch spec.{source}: {message}")))
+        }
+        _ if run::is_trouble(status) => {
+            Err(Hindrance::blocked(reason, format!("AgentRun {name} is to fetch spec.{source}: {message}")))
+        }
+        _ => Err(Hindrance::blocked(FETCHING, format!("Fetching spec.{source}."))),
+    }
+}
+
+fn outputs_of(run: &AgentRun, source: String) -> Option<OutputsOf> {
+    let status = run.state();
+    let stored = status.result.as_ref()?.outputs.as_ref()?;
+    Some(OutputsOf { source, data_path: status.data_path.clone()?, attempt: stored.attempt })
 }

@@ -53,6 +53,11 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
         Some(command) => Work::Program(command.clone()),
         None => Work::Agent(Box::new(agent(run, resolved.endpoint.as_ref()?)?)),
     };
+    let credential = resolved.credential.as_ref().map(|_| Transfer {
+        source: sources::CREDENTIAL.into(),
+        directory: String::new(),
+        git: false,
+    });
     Some(Assignment {
         run: format!("{}/{}", run.namespace()?, run.name_any()),
         attempt: status.attempts?.unsigned_abs(),
@@ -63,7 +68,7 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
             output_path: sandbox.output_path(),
             ephemeral: sandbox.is_ephemeral(),
         },
-        inputs: transfers(run, "inputs."),
+        inputs: transfers(run, "inputs.").into_iter().chain(credential).collect(),
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
         allow_unverified: config.policy.allow_unverified,
         controls: controls(run),
@@ -72,7 +77,13 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
 
 fn transfers(run: &AgentRun, field: &str) -> Vec<Transfer> {
     let of_field = run.sources().filter(|(source, _)| source.starts_with(field));
-    of_field.map(|(source, input)| Transfer { source, directory: sources::directory(input).into() }).collect()
+    of_field
+        .map(|(source, input)| Transfer {
+            source,
+            directory: sources::directory(input).into(),
+            git: input.git.is_some(),
+        })
+        .collect()
 }
 
 fn agent(run: &AgentRun, endpoint: &crds::ModelEndpointSpec) -> Option<Agent> {

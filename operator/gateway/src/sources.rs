@@ -3,30 +3,44 @@
 use agentrun_crds::{AgentRun, Input};
 use agentrun_protocol::archive;
 use agentrun_protocol::wire::{Code, OUTPUTS};
-use agentrun_service::config_maps;
+use agentrun_service::{config_maps, secrets};
 use axum::body::Body;
 use axum::extract::{Path, State};
 use base64::prelude::*;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
+use secrecy::ExposeSecret;
 
 use crate::auth::Attempt;
 use crate::error::{Result, refuse};
 use crate::store::{self, Folder};
 use crate::{Gateway, Shared};
 
+/// The one source of a fetcher, and the name of the file that it becomes.
+pub const CREDENTIAL: &str = "credential";
+
 /// Where the runner unpacks the archive. One that is made here holds the path already.
 pub fn directory(input: &Input) -> &str {
-    input.path.as_deref().filter(|_| input.upload.is_some() || input.from_run.is_some()).unwrap_or_default()
+    input
+        .path
+        .as_deref()
+        .filter(|_| input.upload.is_some() || input.from_run.is_some() || input.git.is_some())
+        .unwrap_or_default()
 }
 
 pub async fn get(State(gateway): Shared, attempt: Attempt, Path(wanted): Path<String>) -> Result<Body> {
+    let credential = attempt.run.state().resolved.as_ref().and_then(|resolved| resolved.credential.as_ref());
+    if let Some(to) = credential.filter(|_| wanted == CREDENTIAL) {
+        let secret = secrets::read(&gateway.client, &attempt.run.namespace().unwrap_or_default(), to).await?;
+        let secret = secret.map_err(|cause| refuse(Code::NotFound, cause.message))?;
+        return packed([(CREDENTIAL, secret.expose_secret().as_bytes())]);
+    }
     let found = attempt.run.sources().find(|(source, _)| *source == wanted);
     let (_, input) = found.ok_or_else(|| refuse(Code::NotFound, "the run has no such source"))?;
-    archive_of(&gateway, &attempt.run, input).await
+    archive_of(&gateway, &attempt.run, &wanted, input).await
 }
 
-async fn archive_of(gateway: &Gateway, run: &AgentRun, input: &Input) -> Result<Body> {
+async fn archive_of(gateway: &Gateway, run: &AgentRun, name: &str, input: &Input) -> Result<Body> {
     let (namespace, path) = (run.namespace().unwrap_or_default(), input.path.as_deref());
     if let Some(text) = &input.text {
         return packed([(path.unwrap_or_default(), text.as_bytes())]);
@@ -39,16 +53,16 @@ async fn archive_of(gateway: &Gateway, run: &AgentRun, input: &Input) -> Result<
     if let Some(source) = &input.config_map {
         let found = Api::<ConfigMap>::namespaced(gateway.client.clone(), &namespace).get_opt(&source.name).await?;
         let found = found.ok_or_else(|| refuse(Code::NotFound, format!("ConfigMap {:?} is gone", source.name)))?;
-        let files = config_maps::files(&found, source, path).map_err(|cause| refuse(Code::NotFound, cause.message))?;
+        let files = config_maps::files(&found, source, input).map_err(|cause| refuse(Code::NotFound, cause.message))?;
         return packed(files.iter().map(|(path, content)| (path.as_str(), *content)));
     }
     if let Some(upload) = &input.upload {
         return gateway.store.read(&store::upload(&namespace, &upload.sha256)).await;
     }
     let mut all = run.state().resolved.iter().flat_map(|resolved| &resolved.outputs);
-    match all.find(|outputs| input.from_run.as_ref().is_some_and(|from| from.name == outputs.run)) {
+    match all.find(|outputs| outputs.source == name) {
         Some(outputs) => {
-            let folder = Folder::new(&namespace, &outputs.run, &outputs.data_id);
+            let folder = Folder::new(run, &outputs.data_path)?;
             gateway.store.read(&folder.archive(OUTPUTS, outputs.attempt.unsigned_abs())).await
         }
         None => packed([]),

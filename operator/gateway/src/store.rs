@@ -3,6 +3,7 @@
 //! ```text
 //! runs/NAMESPACE/NAME/DATA-ID/journal/NUMBER
 //! runs/NAMESPACE/NAME/DATA-ID/outputs-ATTEMPT.tar
+//! runs/NAMESPACE/NAME/DATA-ID/children/NAME/…
 //! uploads/NAMESPACE/SHA256.tar
 //! ```
 
@@ -18,7 +19,6 @@ use aws_lc_rs::digest;
 use axum::body::Body;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use kube::ResourceExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt, PutMode, WriteMultipart};
@@ -49,13 +49,15 @@ pub fn upload(namespace: &str, digest: &str) -> Path {
 pub struct Folder(Path);
 
 impl Folder {
-    pub fn new(namespace: &str, name: &str, data_id: &str) -> Self {
-        Self(Path::from_iter(["runs", namespace, name, data_id]))
+    /// The path comes from a status, and whoever may write one in a namespace must still stay inside it.
+    pub fn new(run: &AgentRun, data_path: &str) -> Result<Self> {
+        let path =
+            Path::parse(data_path).ok().filter(|_| data_path.split('/').nth(1) == run.metadata.namespace.as_deref());
+        path.map(Self).ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))
     }
 
     pub fn of(run: &AgentRun) -> Result<Self> {
-        let id = run.state().data_id.as_ref().ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))?;
-        Ok(Self::new(&run.namespace().unwrap_or_default(), &run.name_any(), id))
+        Self::new(run, run.state().data_path.as_deref().unwrap_or_default())
     }
 
     pub fn archive(&self, name: &str, attempt: u32) -> Path {

@@ -1,26 +1,23 @@
 //! The files that a run takes from a ConfigMap.
 
-use agentrun_crds::{Cause, ConfigMapSource};
+use agentrun_crds::{Cause, ConfigMapSource, Input};
 use k8s_openapi::api::core::v1::ConfigMap;
 
 pub const NOT_FOUND: &str = "ConfigMapNotFound";
 
-/// Each file's path and content. `path` is the source's own: the file's name with `key`, and otherwise a folder.
+/// Each file's path and content.
 pub fn files<'a>(
     config_map: &'a ConfigMap,
     source: &ConfigMapSource,
-    path: Option<&str>,
+    input: &Input,
 ) -> Result<Vec<(String, &'a [u8])>, Cause> {
     let text = config_map.data.iter().flatten().map(|(key, value)| (key, value.as_bytes()));
     let binary = config_map.binary_data.iter().flatten().map(|(key, value)| (key, &value.0[..]));
     let all: std::collections::BTreeMap<_, _> = text.chain(binary).collect();
 
-    let inside = |name: &str| format!("{}/{name}", path.unwrap_or("."));
+    let inside = |name: &str| format!("{}/{name}", input.path.as_deref().unwrap_or("."));
     let wanted: Vec<_> = match (&source.key, &source.items) {
-        (Some(key), _) => match path.filter(|path| *path != "." && !path.ends_with('/')) {
-            Some(file) => vec![(key, file.to_owned())],
-            None => vec![(key, inside(key))],
-        },
+        (Some(key), _) => vec![(key, input.file_path(key))],
         (None, Some(items)) => items.iter().map(|item| (&item.key, inside(&item.path))).collect(),
         (None, None) => all.keys().map(|key| (*key, inside(key))).collect(),
     };
@@ -49,7 +46,8 @@ mod tests {
             (json!({"name": "c", "key": "z"}), None, r#"ConfigMap "c" has no key "z". Its keys are ["a", "b"]."#),
         ];
         for (source, path, expected) in cases {
-            let shown = match files(&config_map, &serde_json::from_value(source).unwrap(), path) {
+            let input = Input { path: path.map(Into::into), ..Input::default() };
+            let shown = match files(&config_map, &serde_json::from_value(source).unwrap(), &input) {
                 Ok(files) => files.iter().map(|(path, bytes)| format!("{path}={}", bytes[0] as char)).collect(),
                 Err(cause) => vec![cause.message],
             };

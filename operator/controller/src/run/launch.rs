@@ -40,7 +40,7 @@ pub async fn launch(context: &Context, seen: &Observed) -> Result<(Pod, Option<S
             let (policy, claim) =
                 tokio::join!(network_policy::ensure(context, &namespace), ensure_claim(context, run, &blueprint));
             pod.annotations_mut()
-                .insert(labels::POLICY.into(), policy.map_err(|error| refusal("NetworkPolicy", error))?);
+                .insert(labels::POLICY.into(), policy.map_err(|error| Hindrance::refusal("NetworkPolicy", error))?);
             claim?;
             let error = match pods.create(&post_params(), &pod).await {
                 Ok(admitted) => return Ok((admitted.clone(), changes(&pod, &admitted))),
@@ -51,7 +51,7 @@ pub async fn launch(context: &Context, seen: &Observed) -> Result<(Pod, Option<S
         }
     };
     if !is_owned(&earlier, run) {
-        return Err(in_the_way("Pod", name));
+        return Err(Hindrance::in_the_way("Pod", name));
     }
     if changes(&pod, &earlier).is_none() {
         return Ok((earlier, None));
@@ -67,7 +67,11 @@ fn pod_refusal(run: &AgentRun, name: &str, error: kube::Error) -> Hindrance {
         matches!(&error, kube::Error::Api(status) if status.message.starts_with(&format!("Pod {name:?} is invalid")));
     // Without a profile only the run's own fields can be at fault, and they can't be changed.
     let unfixable = invalid && run.spec.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile_ref.is_none());
-    if unfixable { refusal("Pod", error).with_reason(INVALID_SPEC) } else { refusal("Pod", error) }
+    if unfixable {
+        Hindrance::refusal("Pod", error).with_reason(INVALID_SPEC)
+    } else {
+        Hindrance::refusal("Pod", error)
+    }
 }
 
 async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'_>) -> Result<(), Hindrance> {
@@ -90,12 +94,12 @@ async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'
     let Some(found) = found else {
         let claim = PersistentVolumeClaim { metadata: owned(run, name), spec: Some(wanted), status: None };
         return match claims.create(&post_params(), &claim).await {
-            Err(error) if !has_code(&error, 409) => Err(refusal(KIND, error)),
+            Err(error) if !has_code(&error, 409) => Err(Hindrance::refusal(KIND, error)),
             _ => Ok(()),
         };
     };
     if !is_owned(&found, run) {
-        return Err(in_the_way(KIND, name));
+        return Err(Hindrance::in_the_way(KIND, name));
     }
     // A claim that never got a volume holds no data, so it can make way for a corrected storage class.
     let spec = found.spec.clone().unwrap_or_default();
@@ -127,24 +131,4 @@ fn owned(run: &AgentRun, name: &str) -> ObjectMeta {
 
 fn is_owned(object: &impl ResourceExt, run: &AgentRun) -> bool {
     object.labels().get(labels::RUN_UID) == run.metadata.uid.as_ref()
-}
-
-fn in_the_way(kind: &str, name: &str) -> Hindrance {
-    Hindrance::blocked(
-        "NameTaken",
-        format!("{kind} {name} exists and is not this run's. The run goes on once it is gone."),
-    )
-}
-
-/// Admission's answers are for the run's author to see. Anything else is a fault of the moment.
-fn refusal(kind: &str, error: kube::Error) -> Hindrance {
-    match &error {
-        kube::Error::Api(status) if status.code == 403 && status.message.contains("exceeded quota") => {
-            Hindrance::blocked("QuotaExceeded", format!("The run goes on when the quota has room: {}", status.message))
-        }
-        kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) || status.message.contains("webhook") => {
-            Hindrance::blocked("PodRejected", format!("The API server refused the {kind}: {}", status.message))
-        }
-        _ => error.into(),
-    }
 }

@@ -26,10 +26,11 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use tracing::Instrument;
 
+pub use self::conditions::is_trouble;
 use self::decide::{Step, decide};
 use self::observe::Caches;
 use crate::context::{Context, FIELD_MANAGER, Hindrance};
-use crate::resolve::WAITING_FOR_RUN;
+use crate::resolve::{FETCHING, WAITING_FOR_RUN};
 use crate::{events, sources};
 
 const CONCURRENT_PASSES: u16 = 16;
@@ -154,7 +155,7 @@ impl Reconciler {
         }
         let written = status::write(&self.context.client, FIELD_MANAGER, run, run.state(), &next).await?;
         if next.reason != run.state().reason {
-            let warning = conditions::is_trouble(&next);
+            let warning = is_trouble(&next);
             let cause = Cause::new(next.reason.unwrap_or_default(), next.message.unwrap_or_default());
             tracing::info!(phase = ?next.phase, reason = cause.reason, "{}", cause.message);
             events::emit(&self.context, run.object_ref(&()), warning, cause);
@@ -168,9 +169,12 @@ impl Reconciler {
     /// They would notice by themselves, but only at their next check.
     fn wake_dependents(&self, finished: &AgentRun) {
         let waits = |run: &AgentRun| {
-            run.state().reason.as_deref() == Some(WAITING_FOR_RUN)
-                && run.metadata.namespace == finished.metadata.namespace
-                && sources::dependencies(run).contains(finished.name_any().as_str())
+            run.metadata.namespace == finished.metadata.namespace
+                && match run.state().reason.as_deref() {
+                    Some(WAITING_FOR_RUN) => sources::depends_on(run, &finished.name_any()),
+                    Some(FETCHING) => finished.annotations().contains_key(labels::FETCHES),
+                    _ => false,
+                }
         };
         for dependent in self.runs.state_filter(|run| run.0.as_ref().is_ok_and(waits)) {
             // It fails only while the controller is shutting down.

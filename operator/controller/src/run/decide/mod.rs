@@ -19,7 +19,7 @@ use super::conditions::{self, STARTING, WORKING, show, stamp};
 use super::observe::Observed;
 use crate::isolation::NOT_ISOLATED;
 use crate::pod::state::{self, State};
-use crate::{names, resolve};
+use crate::{child, names, resolve};
 
 /// A runner reports its isolation check well within this time, unless it can't reach the gateway.
 const FIRST_WORD: SignedDuration = SignedDuration::from_secs(90);
@@ -69,6 +69,7 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     if status.data_id.is_none() {
         status.data_id = seen.run.uid();
     }
+    status.data_path.get_or_insert_with(|| child::data_path(&seen.run, status.data_id.as_deref().unwrap_or_default()));
     if let Some(result) = status.result.clone() {
         let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
         show(status, phase, Cause::new(result.reason, result.message));

@@ -1,0 +1,97 @@
+//! Extra work is another AgentRun. Its data is kept in its top-level owner's folder, under the child's name.
+
+use agentrun_crds::{AgentRun, AgentRunSpec, labels};
+use agentrun_service::status::has_code;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::{Resource, ResourceExt};
+
+use crate::context::{Context, Hindrance, post_params};
+use crate::names;
+
+/// The object that children belong to.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub namespace: String,
+    pub owner: OwnerReference,
+    /// The top-level owner's folder in the store.
+    pub root: String,
+    /// What its children's names begin with.
+    pub prefix: String,
+}
+
+impl Parent {
+    pub fn of(run: &AgentRun) -> Option<Self> {
+        let data_path = run.state().data_path.as_deref()?;
+        Some(Self {
+            namespace: run.namespace()?,
+            owner: run.controller_owner_ref(&())?,
+            root: data_path.split('/').take(ROOT_PARTS).collect::<Vec<_>>().join("/"),
+            // From the folder and not the UID, so that a parent that is made again has the same children.
+            prefix: names::claim(&run.name_any(), &names::hash(data_path)),
+        })
+    }
+
+    pub fn child(&self, role: &str, spec: AgentRunSpec) -> AgentRun {
+        let mut child = AgentRun::new(&format!("{}-{role}", self.prefix), spec);
+        child.metadata.namespace = Some(self.namespace.clone());
+        child.metadata.owner_references = Some(vec![self.owner.clone()]);
+        child.labels_mut().insert(labels::PARENT_UID.into(), self.owner.uid.clone());
+        child.annotations_mut().insert(labels::DATA_ROOT.into(), self.root.clone());
+        child
+    }
+}
+
+/// `runs/NAMESPACE/NAME/ID`
+const ROOT_PARTS: usize = 4;
+
+/// A run's folder in the store. Anyone can write the annotation, so it can lead only to a child's folder, named
+/// after the run, in the run's own namespace.
+pub fn data_path(run: &AgentRun, data_id: &str) -> String {
+    let (namespace, name) = (run.namespace().unwrap_or_default(), run.name_any());
+    let is_name = |part: &&str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    let root = run.annotations().get(labels::DATA_ROOT).filter(|root| {
+        let parts: Vec<_> = root.split('/').collect();
+        parts.len() == ROOT_PARTS && parts[0] == "runs" && parts[1] == namespace && parts.iter().all(is_name)
+    });
+    root.map_or_else(|| format!("runs/{namespace}/{name}/{data_id}"), |root| format!("{root}/children/{name}"))
+}
+
+/// The child as it is now, created if need be.
+pub async fn ensure(context: &Context, wanted: &AgentRun) -> Result<AgentRun, Hindrance> {
+    let (api, name) = (context.api::<AgentRun>(&wanted.namespace().unwrap_or_default()), wanted.name_any());
+    let found = match api.get_opt(&name).await? {
+        Some(found) => found,
+        None => match api.create(&post_params(), wanted).await {
+            Err(error) if has_code(&error, 409) => api.get(&name).await?,
+            created => created.map_err(|error| Hindrance::refusal("AgentRun", error))?,
+        },
+    };
+    if found.annotations().get(labels::DATA_ROOT) != wanted.annotations().get(labels::DATA_ROOT) {
+        return Err(Hindrance::in_the_way("AgentRun", &name));
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_annotation_leads_only_to_a_childs_folder_in_the_same_namespace() {
+        let cases = [
+            ("runs/ns/parent/0a", "runs/ns/parent/0a/children/r"),
+            ("runs/other/parent/0a", "runs/ns/r/0b"),
+            ("runs/ns/../other", "runs/ns/r/0b"),
+            ("runs/ns/parent", "runs/ns/r/0b"),
+        ];
+        for (root, expected) in cases {
+            let mut run = AgentRun::new("r", AgentRunSpec::default());
+            run.metadata.namespace = Some("ns".into());
+            run.annotations_mut().insert(labels::DATA_ROOT.into(), root.into());
+            assert_eq!(data_path(&run, "0b"), expected);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! URL and git inputs. A child run fetches each, in a sandbox of its own and through the same egress guard as
+//! any other, so that the run that uses the files needs no network and never sees the credential.
+
+use agentrun_crds::{
+    AgentRun, AgentRunSpec, Egress, EgressRule, Input, Limits, SandboxSettings, SandboxSpec, SecretKeyRef, Workspace,
+    labels,
+};
+use agentrun_service::policy::Policy;
+use kube::ResourceExt;
+use serde_json::json;
+use url::Url;
+
+use crate::child::Parent;
+use crate::names;
+
+const SCRIPT: &str = include_str!("fetch.sh");
+const DEADLINE_SECONDS: i32 = 3600;
+
+/// The run that fetches `input`, or `None` if it is not something to fetch. It is placed as `sandbox` is.
+pub fn child(parent: &Parent, input: &Input, sandbox: &SandboxSettings, policy: &Policy) -> Option<AgentRun> {
+    let spec = spec(input, sandbox, policy)?;
+    let input = json!(input).to_string();
+    let mut child = parent.child(&format!("fetch-{}", &names::hash(&input)[..8]), spec);
+    child.annotations_mut().insert(labels::FETCHES.into(), input);
+    Some(child)
+}
+
+/// The Secret that `run` is given in its sandbox. Only a run that is exactly a fetcher gets one, so writing
+/// the annotation gains a person nothing that the input itself would not.
+pub fn credential(run: &AgentRun, policy: &Policy) -> Option<SecretKeyRef> {
+    let input: Input = serde_json::from_str(run.annotations().get(labels::FETCHES)?).ok()?;
+    let expected = spec(&input, &run.spec.sandbox.as_ref()?.settings, policy)?;
+    input.secret_ref.filter(|_| run.spec == expected)
+}
+
+fn spec(input: &Input, like: &SandboxSettings, policy: &Policy) -> Option<AgentRunSpec> {
+    let (kind, address, detail) = match (&input.url, &input.git) {
+        (Some(url), _) => ("url", url, input.file_name(url)),
+        (_, Some(git)) => ("git", &git.url, git.r#ref.clone().unwrap_or_else(|| "HEAD".into())),
+        _ => return None,
+    };
+    let size = like.workspace.as_ref().and_then(|workspace| workspace.size.clone());
+    let settings = SandboxSettings {
+        runtime_class_name: like.runtime_class_name.clone(),
+        node_selector: like.node_selector.clone(),
+        tolerations: like.tolerations.clone(),
+        workspace: Some(Workspace { ephemeral: Some(true), size, ..Workspace::default() }),
+        egress: Some(Egress { allow: Some(egress(address, policy)) }),
+        ..SandboxSettings::default()
+    };
+    Some(AgentRunSpec {
+        command: Some(["bash", "-c", SCRIPT, "fetch", kind, address, &detail].map(Into::into).into()),
+        sandbox: Some(SandboxSpec { profile_ref: None, settings }),
+        limits: Some(Limits { deadline_seconds: Some(DEADLINE_SECONDS), ..Limits::default() }),
+        ..AgentRunSpec::default()
+    })
+}
+
+/// The source's own host, and for redirects whatever else the administrator allows.
+fn egress(address: &str, policy: &Policy) -> Vec<EgressRule> {
+    let url = Url::parse(address).ok();
+    let own = url.as_ref().map(|url| EgressRule {
+        host: url.host_str().unwrap_or_default().into(),
+        ports: url.port().map(|port| vec![port.into()]),
+    });
+    let is_rule = |host: &&String| *host == "*" || !host.trim_start_matches("*.").contains('*');
+    let others = policy.egress_hosts.iter().filter(is_rule).map(|host| EgressRule { host: host.clone(), ports: None });
+    own.into_iter().chain(others).take(256).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unaltered_fetcher_gets_the_credential() {
+        let parent =
+            Parent { namespace: "ns".into(), owner: Default::default(), root: String::new(), prefix: "p".into() };
+        let input = json!({"git": {"url": "https://git.example.com/r"}, "secretRef": {"name": "s", "key": "k"}});
+        let (input, policy) = (serde_json::from_value(input).unwrap(), Policy::default());
+        let fetcher = child(&parent, &input, &SandboxSettings::default(), &policy).unwrap();
+        assert_eq!(credential(&fetcher, &policy).unwrap().name, "s");
+
+        let edits: [fn(&mut AgentRunSpec); 2] = [
+            |spec| spec.command = Some(vec!["cat".into(), "input/credential".into()]),
+            |spec| spec.sandbox.as_mut().unwrap().settings.image = Some("mine".into()),
+        ];
+        for edit in edits {
+            let mut altered = fetcher.clone();
+            edit(&mut altered.spec);
+            assert_eq!(credential(&altered, &policy), None);
+        }
+    }
+}
