@@ -130,6 +130,26 @@ spec:
                           required:
                           - name
                           type: object
+                        git:
+                          description: >-
+                            A repository, which another sandbox fetches. What the run changes in it is kept
+                            as changes.patch.
+                          properties:
+                            ref:
+                              description: >-
+                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                else. The default is HEAD.
+                              maxLength: 256
+                              pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
+                              type: string
+                            url:
+                              description: The repository's http or https URL.
+                              maxLength: 2048
+                              pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                              type: string
+                          required:
+                          - url
+                          type: object
                         path:
                           description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
                           maxLength: 1024
@@ -138,6 +158,25 @@ spec:
                           x-kubernetes-validations:
                           - message: must be a relative path with no .. in it
                             rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                        secretRef:
+                          description: >-
+                            A token, or USER:PASSWORD, for a private url or git source. The run's own
+                            sandbox never sees it.
+                          properties:
+                            key:
+                              description: The key within the Secret.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
                         text:
                           description: One file, as text.
                           type: string
@@ -155,12 +194,21 @@ spec:
                           required:
                           - sha256
                           type: object
+                        url:
+                          description: >-
+                            One file, which another sandbox downloads. By default it keeps the last part of
+                            the URL as its name.
+                          maxLength: 4096
+                          pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                          type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: set exactly one of text, base64, configMap, upload and fromRun
-                        rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)"
+                      - message: set exactly one of text, base64, configMap, upload, fromRun, url and git
+                        rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun), has(self.url), has(self.git)].exists_one(set, set)"
                       - message: text and base64 need a path that names a file
                         rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))"
+                      - message: secretRef goes with url or git
+                        rule: "!has(self.secretRef) || has(self.url) || has(self.git)"
                     maxItems: 64
                     type: array
                   systemPrompt:
@@ -268,6 +316,26 @@ spec:
                       required:
                       - name
                       type: object
+                    git:
+                      description: >-
+                        A repository, which another sandbox fetches. What the run changes in it is kept
+                        as changes.patch.
+                      properties:
+                        ref:
+                          description: >-
+                            A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                            else. The default is HEAD.
+                          maxLength: 256
+                          pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
+                          type: string
+                        url:
+                          description: The repository's http or https URL.
+                          maxLength: 2048
+                          pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                          type: string
+                      required:
+                      - url
+                      type: object
                     path:
                       description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
                       maxLength: 1024
@@ -276,6 +344,25 @@ spec:
                       x-kubernetes-validations:
                       - message: must be a relative path with no .. in it
                         rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                    secretRef:
+                      description: >-
+                        A token, or USER:PASSWORD, for a private url or git source. The run's own
+                        sandbox never sees it.
+                      properties:
+                        key:
+                          description: The key within the Secret.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
                     text:
                       description: One file, as text.
                       type: string
@@ -293,12 +380,21 @@ spec:
                       required:
                       - sha256
                       type: object
+                    url:
+                      description: >-
+                        One file, which another sandbox downloads. By default it keeps the last part of
+                        the URL as its name.
+                      maxLength: 4096
+                      pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                      type: string
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of text, base64, configMap, upload and fromRun
-                    rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun)].exists_one(set, set)"
+                  - message: set exactly one of text, base64, configMap, upload, fromRun, url and git
+                    rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun), has(self.url), has(self.git)].exists_one(set, set)"
                   - message: text and base64 need a path that names a file
                     rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))"
+                  - message: secretRef goes with url or git
+                    rule: "!has(self.secretRef) || has(self.url) || has(self.git)"
                 maxItems: 256
                 type: array
               limits:
@@ -1367,6 +1463,41 @@ spec:
                             type: array
                         type: object
                     type: object
+                  egress:
+                    description: The hosts that programs may reach, through a proxy. By default there are none.
+                    properties:
+                      allow:
+                        description: What may be reached. A run's list replaces its profile's.
+                        items:
+                          properties:
+                            host:
+                              description: >-
+                                A name or an IPv4 address. *.example.org stands for every name under
+                                example.org but not for example.org itself, and * for every host.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: >-
+                                  must be a host name in lower case, such as example.org or *.example.org, with
+                                  no scheme, port or path
+                                rule: >-
+                                  self.matches('^[*]$|^([*][.])?[a-z0-9_]([-a-z0-9_]*[a-z0-9])?([.][a-z0-9_]([-a-z0-9_]*[a-z0-9])?)*$')
+                            ports:
+                              description: TCP ports. The default is 80 and 443.
+                              items:
+                                format: int32
+                                maximum: 65535.0
+                                minimum: 1.0
+                                type: integer
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                          required:
+                          - host
+                          type: object
+                        maxItems: 256
+                        type: array
+                    type: object
                   env:
                     description: "Environment variables, merged by name with the profile's. The model can read them: put no secret here."
                     items:
@@ -1589,6 +1720,11 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
                     type: object
+                  root:
+                    description: >-
+                      Run as root, with a writable root filesystem, so that apt works. It is root
+                      only inside gVisor. The namespace must then allow Pod Security's baseline level.
+                    type: boolean
                   runtimeClassName:
                     description: The RuntimeClass of the pod. The default is gvisor.
                     maxLength: 253
@@ -1781,7 +1917,7 @@ spec:
               conditions:
                 description: >-
                   Ready is true once the run has succeeded, Reconciling until it ends, and
-                  Stalled once it has failed.
+                  Stalled once it has failed. Isolated says whether the sandbox passed its checks.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1837,7 +1973,10 @@ spec:
                 maximum: 2147483647
                 type: integer
               dataID:
-                description: What the run's data is stored under.
+                description: The UID that the run first had.
+                type: string
+              dataPath:
+                description: The run's folder in the store.
                 type: string
               gateway:
                 description: The Service port that serves the run's journal, as NAMESPACE/NAME:PORT.
@@ -1854,6 +1993,25 @@ spec:
                 required:
                 - message
                 - reason
+                type: object
+              isolation:
+                description: What the isolation checks found, from which the Isolated condition follows.
+                properties:
+                  attempt:
+                    description: The last attempt that was checked.
+                    format: int32
+                    maximum: 2147483647
+                    type: integer
+                  message:
+                    description: What was tested, or what failed and how to fix it.
+                    type: string
+                  verified:
+                    description: Whether every check of every pod has passed.
+                    type: boolean
+                required:
+                - attempt
+                - message
+                - verified
                 type: object
               message:
                 description: The reason in a sentence, with the fix where there is one.
@@ -3086,6 +3244,41 @@ spec:
                         type: array
                     type: object
                 type: object
+              egress:
+                description: The hosts that programs may reach, through a proxy. By default there are none.
+                properties:
+                  allow:
+                    description: What may be reached. A run's list replaces its profile's.
+                    items:
+                      properties:
+                        host:
+                          description: >-
+                            A name or an IPv4 address. *.example.org stands for every name under
+                            example.org but not for example.org itself, and * for every host.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a host name in lower case, such as example.org or *.example.org, with
+                              no scheme, port or path
+                            rule: >-
+                              self.matches('^[*]$|^([*][.])?[a-z0-9_]([-a-z0-9_]*[a-z0-9])?([.][a-z0-9_]([-a-z0-9_]*[a-z0-9])?)*$')
+                        ports:
+                          description: TCP ports. The default is 80 and 443.
+                          items:
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                      required:
+                      - host
+                      type: object
+                    maxItems: 256
+                    type: array
+                type: object
               env:
                 description: "Environment variables, merged by name with the profile's. The model can read them: put no secret here."
                 items:
@@ -3297,6 +3490,11 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
                 type: object
+              root:
+                description: >-
+                  Run as root, with a writable root filesystem, so that apt works. It is root
+                  only inside gVisor. The namespace must then allow Pod Security's baseline level.
+                type: boolean
               runtimeClassName:
                 description: The RuntimeClass of the pod. The default is gvisor.
                 maxLength: 253
@@ -3509,6 +3707,21 @@ data:
       tmpSize: 256Mi
       workspace:
         size: 1Gi
+    policy:
+      allowRoot: true
+      allowUnverified: false
+      egressHosts:
+      - '*'
+      images:
+      - '*'
+      kubeletPort: 10250
+      modelHosts:
+      - '*'
+      podMutations: []
+      privateNetworks: []
+      runtimeClasses:
+      - gvisor
+      trustedRuntimeClasses: []
     store:
       path: /var/lib/agentrun
 
@@ -3552,6 +3765,7 @@ rules:
     - get
     - list
     - watch
+    - create
   - apiGroups:
     - agentrun.dev
     resources:
@@ -3599,14 +3813,21 @@ rules:
     - create
   - apiGroups:
     - networking.k8s.io
+    resources:
+    - networkpolicies
+    verbs:
+    - list
+    - watch
+    - create
+  - apiGroups:
+    - networking.k8s.io
     resourceNames:
     - agentrun-sandbox
     resources:
     - networkpolicies
     verbs:
     - get
-    - create
-    - patch
+    - update
 ---
 # Source: agentrun/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3761,6 +3982,7 @@ spec:
   ports:
     - {name: runner, port: 8080}
     - {name: reader, port: 8081}
+    - {name: canary, port: 8082}
 
 ---
 # Source: agentrun/templates/deployments.yaml
@@ -3788,7 +4010,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: controller
       annotations:
-        agentrun.dev/config-checksum: "b01ae94aa95352222c01eed6afd532c3eaf2e9381274e3a338db2130e99561aa"
+        agentrun.dev/config-checksum: "4aecdbce04fc9bb1743df777cabed3afdc7541c4f8b0efd950a0aa0f06d27cf6"
     spec:
       serviceAccountName: agentrun-controller
       enableServiceLinks: false
@@ -3864,7 +4086,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: gateway
       annotations:
-        agentrun.dev/config-checksum: "b01ae94aa95352222c01eed6afd532c3eaf2e9381274e3a338db2130e99561aa"
+        agentrun.dev/config-checksum: "4aecdbce04fc9bb1743df777cabed3afdc7541c4f8b0efd950a0aa0f06d27cf6"
     spec:
       serviceAccountName: agentrun-gateway
       enableServiceLinks: false
@@ -3885,6 +4107,7 @@ spec:
           ports:
             - {name: runner, containerPort: 8080}
             - {name: reader, containerPort: 8081}
+            - {name: canary, containerPort: 8082}
             - {name: admin, containerPort: 9090}
           startupProbe:
             httpGet: {path: /readyz, port: admin}

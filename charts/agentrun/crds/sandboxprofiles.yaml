@@ -866,6 +866,41 @@ spec:
                         type: array
                     type: object
                 type: object
+              egress:
+                description: The hosts that programs may reach, through a proxy. By default there are none.
+                properties:
+                  allow:
+                    description: What may be reached. A run's list replaces its profile's.
+                    items:
+                      properties:
+                        host:
+                          description: >-
+                            A name or an IPv4 address. *.example.org stands for every name under
+                            example.org but not for example.org itself, and * for every host.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a host name in lower case, such as example.org or *.example.org, with
+                              no scheme, port or path
+                            rule: >-
+                              self.matches('^[*]$|^([*][.])?[a-z0-9_]([-a-z0-9_]*[a-z0-9])?([.][a-z0-9_]([-a-z0-9_]*[a-z0-9])?)*$')
+                        ports:
+                          description: TCP ports. The default is 80 and 443.
+                          items:
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                      required:
+                      - host
+                      type: object
+                    maxItems: 256
+                    type: array
+                type: object
               env:
                 description: "Environment variables, merged by name with the profile's. The model can read them: put no secret here."
                 items:
@@ -1077,6 +1112,11 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
                 type: object
+              root:
+                description: >-
+                  Run as root, with a writable root filesystem, so that apt works. It is root
+                  only inside gVisor. The namespace must then allow Pod Security's baseline level.
+                type: boolean
               runtimeClassName:
                 description: The RuntimeClass of the pod. The default is gvisor.
                 maxLength: 253

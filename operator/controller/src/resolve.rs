@@ -105,11 +105,14 @@ fn conflict(settings: &SandboxSettings) -> Option<String> {
     }
     let mounts = settings.mounts.as_deref().unwrap_or_default();
     mounts.iter().enumerate().find_map(|(index, mount)| {
-        let hides =
-            [settings.input_path(), settings.output_path()].iter().any(|path| Path::new(path).starts_with(&mount.path));
+        // The runtime makes a mount's parent folders as root, which would leave these two unwritable.
+        let overlaps = |path: &String| {
+            Path::new(path).starts_with(&mount.path) || (path != workspace && Path::new(&mount.path).starts_with(path))
+        };
+        let hides = [settings.input_path(), settings.output_path()].iter().any(overlaps);
         let repeats = mounts[..index].iter().any(|earlier| earlier.path == mount.path);
         (hides || repeats).then(|| {
-            format!("sandbox.mounts has {}, which would hide the inputs, the outputs or another mount.", mount.path)
+            format!("sandbox.mounts has {}, which overlaps the inputs, the outputs or another mount.", mount.path)
         })
     })
 }
@@ -185,6 +188,7 @@ mod tests {
             ),
             (json!({"workspace": {"outputPath": "/workspace2"}}), true),
             (json!({"mounts": [mount("/workspace/input")]}), true),
+            (json!({"mounts": [mount("/workspace/output/a")]}), true),
             (json!({"mounts": [mount("/data"), mount("/data")]}), true),
         ];
         for (settings, conflicts) in cases {
