@@ -22,7 +22,7 @@ fn give(gateway: &Gateway, directory: &str, files: &[(&str, &[u8])]) {
     gateway.change(|run| {
         let source = format!("inputs.{}", run.assignment.inputs.len());
         run.sources.insert(source.clone(), archive::pack_files(files.iter().copied()).unwrap().into());
-        run.assignment.inputs.push(Transfer { source, directory: directory.into() });
+        run.assignment.inputs.push(Transfer { source, directory: directory.into(), git: false });
     });
 }
 

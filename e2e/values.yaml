@@ -1,0 +1,5 @@
+# What the cluster tests need of the chart. Use these values too when pointing them at another cluster.
+policy:
+  runtimeClasses: [gvisor, agentrun-test-*]
+  # The local cluster's Services, so that egress can reach the servers that tests start. Pod addresses stay private.
+  privateNetworks: [10.96.0.0/16]
