@@ -6,6 +6,7 @@ mod kubectl;
 mod model;
 mod objects;
 mod pods;
+mod release;
 mod report;
 mod runs;
 
@@ -17,16 +18,20 @@ use http::Method;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, RwLock};
 use tokio::time::timeout;
 
 pub use model::{KEY, SECRET};
 pub use objects::{Namespaced, refusal};
 pub use pods::restricted;
+pub use release::OPERATOR_NAMESPACE;
 
 /// For one wait. Tests share few cores, so it is far above what anything should take.
 const PATIENCE: Duration = Duration::from_secs(120);
 const TEST_DEADLINE: Duration = Duration::from_secs(600);
+
+/// Ordinary tests share the installation. One that disturbs it takes it for itself.
+static INSTALLATION: RwLock<()> = RwLock::const_new(());
 
 pub struct Test {
     pub client: Client,
@@ -38,6 +43,29 @@ pub struct Test {
 
 /// Runs `body` in a new namespace. Every AgentRun status seen meanwhile must keep the invariants.
 pub async fn test(body: impl AsyncFnOnce(&Test)) {
+    let _shared = INSTALLATION.read().await;
+    in_namespace(body).await;
+}
+
+/// The same while no other test runs, with `values` merged into the release's. Unless they are `{}`, that costs
+/// two rollouts, so group cases.
+pub async fn exclusive(values: Value, body: impl AsyncFnOnce(&Test)) {
+    let _alone = INSTALLATION.write().await;
+    if values.is_null() || values == json!({}) {
+        return in_namespace(body).await;
+    }
+    setting("KUBECONFIG");
+    let original = release::values().await;
+    let changed = async {
+        release::install(&merged(original.clone(), values)).await;
+        in_namespace(body).await;
+    };
+    let outcome = AssertUnwindSafe(changed).catch_unwind().await;
+    release::install(&original).await;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
+}
+
+async fn in_namespace(body: impl AsyncFnOnce(&Test)) {
     let test = Test::start().await;
     let checked = async {
         // No pod is admitted before this exists.
@@ -58,11 +86,7 @@ pub async fn test(body: impl AsyncFnOnce(&Test)) {
 
 impl Test {
     async fn start() -> Self {
-        // Without this the client would fall back to ~/.kube/config, which may be a cluster that matters.
-        setting("KUBECONFIG");
-        // It fails only if another test was first.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let client = Client::try_default().await.expect("can't use KUBECONFIG; run `make up`");
+        let client = connect().await;
         let namespace = json!({"metadata": {
             "generateName": "agentrun-test-",
             "labels": {"pod-security.kubernetes.io/enforce": "restricted"},
@@ -73,6 +97,14 @@ impl Test {
         let created = created.expect("can't create a namespace; run `make up`");
         Self { client, namespace: created.name_any(), uid: created.uid().unwrap(), model_started: OnceCell::new() }
     }
+}
+
+async fn connect() -> Client {
+    // Without this the client would fall back to ~/.kube/config, which may be a cluster that matters.
+    setting("KUBECONFIG");
+    // It fails only if another test was first.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    Client::try_default().await.expect("can't use KUBECONFIG; run `make up`")
 }
 
 pub fn setting(name: &str) -> String {

@@ -6,10 +6,8 @@ use kube::api::LogParams;
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::Test;
 use super::objects::Namespaced;
-
-const OPERATOR_NAMESPACE: &str = "agentrun-system";
+use super::{OPERATOR_NAMESPACE, Test};
 
 pub async fn print(test: &Test) {
     eprintln!("--- namespace {}", test.namespace);
