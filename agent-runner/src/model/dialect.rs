@@ -1,5 +1,7 @@
 //! Which parameters a server takes: guessed from its vendor and the model's name, then corrected by its refusals.
 
+use std::collections::HashSet;
+
 use agentrun_protocol::assignment::{Model, Protocol, Vendor};
 use serde_json::{Map, Value};
 
@@ -35,7 +37,9 @@ pub struct Dialect {
     /// The most tokens in a reply, and the parameter for it.
     pub cap: Option<u64>,
     pub cap_name: &'static str,
-    pub images: bool,
+    /// The calls whose images the server refused. A later image is tried again, since one of these may only have
+    /// been too large or corrupt.
+    pub refused_images: HashSet<String>,
     /// DeepSeek wants `reasoning_content` in every reply of the history, even where there was none.
     pub always_reasoning: bool,
     /// The provider no longer accepts the signed reasoning in this many turns at the start of the history.
@@ -72,7 +76,7 @@ impl Dialect {
         Self {
             cap,
             cap_name,
-            images: model.vision != Some(false),
+            refused_images: HashSet::new(),
             always_reasoning: model.vendor == Vendor::DeepSeek,
             stale_turns: 0,
             extra_body,
@@ -91,6 +95,7 @@ impl Dialect {
     pub fn follow(&mut self, turns: usize) {
         if turns < self.turns {
             (self.cap, self.stale_turns) = (self.full_cap, 0);
+            self.refused_images.clear();
         }
         self.turns = turns;
     }
@@ -100,18 +105,21 @@ impl Dialect {
         let message = error.to_string().to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let names = |name: &str| message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
-        let has_image = |turn: &Turn| matches!(turn, Turn::Result(result) if !result.images.is_empty());
+        let shown_images = turns.iter().filter_map(|turn| match turn {
+            Turn::Result(result) if !result.images.is_empty() => Some(&result.call_id),
+            _ => None,
+        });
+        let shown_images: Vec<_> = shown_images.filter(|id| !self.refused_images.contains(*id)).cloned().collect();
         match error {
             Error::ContextFull(_) if says(&[MAX_TOKENS, "completion", "output"]) => self.halve_cap(),
             // llama.cpp refuses images with status 500.
             Error::Permanent(_) | Error::Transient { throttled: false, .. }
-                if self.images
-                    && model.vision.is_none()
+                if model.vision.is_none()
                     && (says(&["image", "multimodal", "multi-modal"]) || names("vision"))
-                    && turns.iter().any(has_image) =>
+                    && !shown_images.is_empty() =>
             {
-                self.images = false;
-                Some("no images")
+                self.refused_images.extend(shown_images);
+                Some("none of the images so far")
             }
             Error::Permanent(_) if says(&["encrypted content is not supported"]) => self.refuse("include"),
             Error::Permanent(_) if says(&NOT_TAKEN) && names(self.cap_name) && self.cap.is_some() => {

@@ -84,7 +84,8 @@ impl<'a> Request<'a> {
     pub fn shown(&self, result: &'a ToolResult) -> (Json<'a>, &'a [Image]) {
         // Anthropic refuses blank text, and an image in an error.
         let text = if result.output.trim().is_empty() { "(no output)" } else { &result.output };
-        if result.images.is_empty() || (self.dialect.images && !result.is_error) {
+        let can_see = self.model.vision != Some(false) && !self.dialect.refused_images.contains(&result.call_id);
+        if result.images.is_empty() || (can_see && !result.is_error) {
             (text.into(), &result.images)
         } else {
             (Json::Joined(text, IMAGE_NOT_SHOWN), &[])

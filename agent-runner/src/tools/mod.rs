@@ -27,6 +27,7 @@ use self::editor::{Action, Editor};
 use self::python::Python;
 use self::skill::{LoadSkill, ReadResource};
 use self::submit::Submit;
+use crate::conversation::failed;
 use crate::sandbox::Sandbox;
 use crate::skills::{self, Skill};
 use crate::{settings, transfer};
@@ -83,7 +84,7 @@ impl Toolbox {
     pub async fn new(client: &Client, agent: &Agent) -> Result<Result<Self, Outcome>> {
         let schema = match agent.answer_schema.as_ref().map(Schema::compile).transpose() {
             Ok(schema) => schema,
-            Err(cause) => return Ok(Err(failure("InvalidSpec", cause))),
+            Err(cause) => return Ok(Err(failed("InvalidSpec", cause))),
         };
         Ok(fetch_skills(client, &agent.skills).await?.map(|skills| Self { specs: offered(agent), skills, schema }))
     }
@@ -177,7 +178,7 @@ async fn fetch_skills(client: &Client, sources: &[Transfer]) -> Result<Result<Ve
         }
     }
     let found = tokio::task::spawn_blocking(move || skills::discover(&root)).await?;
-    Ok(found.map_err(|cause| failure("InputFailed", cause)))
+    Ok(found.map_err(|cause| failed("InputFailed", cause)))
 }
 
 fn parse_as<T: Tool>(call: &ToolCall) -> Option<T> {
@@ -190,8 +191,4 @@ fn spec<T: Tool>() -> ToolSpec {
 
 fn quote(text: &str) -> String {
     text::one_line(text, MAX_QUOTE_BYTES)
-}
-
-fn failure(reason: &str, message: String) -> Outcome {
-    Outcome { succeeded: false, reason: reason.into(), message, ..Outcome::default() }
 }

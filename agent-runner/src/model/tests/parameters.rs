@@ -130,6 +130,18 @@ fn what_the_user_asked_for_by_name_or_got_wrong_is_not_worked_around() {
 }
 
 #[test]
+fn one_refused_image_does_not_hide_the_next() {
+    let model = plain(Anthropic);
+    let error = Error::Permanent("At least one of the image dimensions exceed max allowed size: 8000 pixels".into());
+    let turns =
+        [called(&[("a", "{}")]), Turn::Result(picture("a")), called(&[("b", "{}")]), Turn::Result(picture("b"))];
+    let mut dialect = Dialect::new(&model);
+    assert!(dialect.learn(&error, &model, &turns[..2]).is_some());
+    let body = encode(&model, &dialect, &task(), &turns);
+    assert_eq!([2, 4].map(|message| body["messages"][message].to_string().contains("AAAA")), [false, true]);
+}
+
+#[test]
 fn a_cap_that_does_not_fit_is_halved_down_to_8192() {
     for (message, expected) in [
         (
