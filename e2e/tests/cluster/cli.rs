@@ -162,8 +162,8 @@ async fn an_llm_in_sandbox_command_gives_files_and_a_trajectory_to_those_who_may
         for account in ["reader", "stranger"] {
             user.write(account, &kubeconfig(t, account).await);
         }
-        user.ok("get-files shout again --kubeconfig reader", &[]).await;
-        assert_eq!(names(&user.path("again")), names(&results.join("files")));
+        user.ok("get-files shout --kubeconfig reader", &[]).await;
+        assert_eq!(names(&user.path("shout")), names(&results.join("files")));
         assert_eq!(parsed(&user.ok("trajectory shout --kubeconfig reader", &[]).await.out), trajectory);
         for command in ["get-files shout stolen", "logs shout", "trajectory shout"] {
             assert_contains(&user.fails(command, &["--kubeconfig", "stranger"]).await.err, "forbidden");
@@ -233,14 +233,37 @@ async fn a_failure_and_ctrl_c_both_exit_non_zero_and_keep_the_outputs() {
         let mut child = impatient.start(&run("endless"), &["echo half >output/work; echo ready; sleep 600"]);
         let mut shown = lines(&mut child.stderr);
         until_line(&mut shown, "ready").await;
-        let kill = format!("kill -INT {}", child.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        ctrl_c(&child);
         finish(child, 1).await;
         t.ends("endless", Phase::Failed, "Cancelled").await;
         assert_contains(&finish(failure, 1).await.err, "failing failed");
         for user in [failing, impatient] {
             assert_eq!(fs::read_to_string(user.results().join("files/work")).unwrap(), "half\n");
         }
+    })
+    .await;
+}
+
+fn ctrl_c(child: &Child) {
+    let kill = format!("kill -INT {}", child.id().unwrap());
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+/// The missing profile spares the cluster a pod.
+#[tokio::test]
+async fn a_hasty_second_ctrl_c_does_not_leave_the_run_going() {
+    test(async |t| {
+        let user = User::of(t);
+        let mut child = user.start("run --name hasty --profile absent -- true", &[]);
+        let mut shown = lines(&mut child.stderr);
+        until_line(&mut shown, &format!("AgentRun hasty in namespace {}", t.namespace)).await;
+        ctrl_c(&child);
+        until_line(&mut shown, "Cancelling, and then fetching the outputs. Press Ctrl-C again to leave without them.")
+            .await;
+        ctrl_c(&child);
+        assert!(!within("the CLI to end", child.wait()).await.unwrap().success());
+        t.ends("hasty", Phase::Failed, "Cancelled").await;
+        assert_contains(&user.fails("logs hasty --context absent", &[]).await.err, "get-contexts");
     })
     .await;
 }

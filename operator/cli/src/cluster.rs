@@ -39,8 +39,11 @@ impl Flags {
             })
         };
         // These errors already quote their causes.
-        let mut config =
-            config.await.map_err(|error| anyhow!("no cluster to use; set KUBECONFIG or --kubeconfig: {error}"))?;
+        let fix = match self.context {
+            Some(_) => "check --context against `kubectl config get-contexts`",
+            None => "set KUBECONFIG or --kubeconfig",
+        };
+        let mut config = config.await.map_err(|error| anyhow!("no cluster to use; {fix}: {error}"))?;
         // kube's retries would repeat a create, skip a streamed body, and keep quiet about a gateway that is down.
         config.default_retry = false;
         if let Some(namespace) = &self.namespace {

@@ -1,20 +1,30 @@
-//! Ctrl-C. The first asks the command to wind up, and the second leaves at once.
+//! Ctrl-C. The first asks the command to wind up, and the second leaves.
+
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::terminal;
 
 const INTERRUPTED: i32 = 130;
+const GRACE: Duration = Duration::from_secs(3);
 
-pub fn listen() -> Result<CancellationToken> {
+/// The token is cancelled by the first Ctrl-C. Drop the guard once the command's runs are stopped: people press
+/// twice faster than a request travels, so the second waits briefly for that.
+pub fn listen() -> Result<(CancellationToken, DropGuard)> {
     let mut signals = signal(SignalKind::interrupt()).context("can't listen for Ctrl-C")?;
-    let token = CancellationToken::new();
-    let first = token.clone();
+    let (first, stopped) = (CancellationToken::new(), CancellationToken::new());
+    let handles = (first.clone(), stopped.clone().drop_guard());
     tokio::spawn(async move {
         signals.recv().await;
         first.cancel();
         signals.recv().await;
+        if tokio::time::timeout(GRACE, stopped.cancelled()).await.is_err() {
+            terminal::note("The cluster has not answered, so a run may still be going. See: kubectl get agentruns");
+        }
         std::process::exit(INTERRUPTED);
     });
-    Ok(token)
+    Ok(handles)
 }

@@ -1,4 +1,4 @@
-//! `get-files NAME DIR`
+//! `get-files NAME [DIR]`
 
 use std::path::{Path, PathBuf};
 
@@ -16,9 +16,9 @@ pub struct Args {
     /// The run
     #[arg(value_parser = run_name)]
     name: String,
-    /// The folder to fill; files of the same names are replaced
+    /// The folder to fill, by default ./NAME; files of the same names are replaced
     #[arg(value_parser = local_path)]
-    dir: PathBuf,
+    dir: Option<PathBuf>,
 }
 
 impl Args {
@@ -34,7 +34,7 @@ impl Args {
         if let Some(stored) = export::outcome(&journal).and_then(|outcome| outcome.outputs.as_ref()) {
             terminal::progress(&render::skipped(&stored.stats));
         }
-        fetch(&cluster, &run, &self.dir).await
+        fetch(&cluster, &run, &self.dir.unwrap_or_else(|| self.name.into())).await
     }
 }
 

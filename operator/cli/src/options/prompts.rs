@@ -6,9 +6,10 @@ use agentrun_crds::Workspace;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use crate::documents;
+use crate::{documents, terminal};
 
 const KEYS: &[&str] = &["system_prompt", "instance_prompt", "working_dir", "input_dir", "output_dir"];
+const WORKING_DIR: &str = "/testbed";
 const PLACEHOLDERS: [&str; 4] = ["{problem_statement}", "{working_dir}", "{input_dir}", "{output_dir}"];
 const REWRITES: [(&str, &str); 4] = [("{{", "{"), ("}}", "}"), ("{command_docs}", ""), ("{demo}", "")];
 
@@ -29,14 +30,42 @@ impl PromptConfig {
         for prompt in [&mut config.system_prompt, &mut config.instance_prompt].into_iter().flatten() {
             *prompt = template(prompt).with_context(|| format!("can't use {}", path.display()))?;
         }
+        config.check_directories().with_context(|| format!("can't use {}", path.display()))?;
+        if config.drops_the_query() {
+            terminal::note(format!(
+                "warning: {}: no prompt holds {{problem_statement}}, so the model won't see the query",
+                path.display()
+            ));
+        }
         Ok(config)
+    }
+
+    /// The cluster checks this too, but only once the run exists, and by the names of the API's fields.
+    fn check_directories(&self) -> Result<()> {
+        let Workspace { path, input_path, output_path, .. } = self.workspace();
+        let root = path.unwrap_or_default();
+        ensure!(root.starts_with('/'), "working_dir must be an absolute path other than /, such as {WORKING_DIR}");
+        for (key, path) in [("input_dir", input_path), ("output_dir", output_path)] {
+            ensure!(
+                path.as_ref().is_none_or(|path| Path::new(path).starts_with(&root)),
+                "{key} ({}) must lie within working_dir ({root}), the only volume that a sandbox keeps. \
+                 Change either, and any prompt that names it",
+                path.unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+
+    fn drops_the_query(&self) -> bool {
+        let holds = |prompt: &String| prompt.replace("{{problem_statement}}", "").contains("{problem_statement}");
+        !self.instance_prompt.as_ref().is_none_or(holds) && !self.system_prompt.as_ref().is_some_and(holds)
     }
 
     /// Such files name /testbed in their text, so that is the default here.
     pub fn workspace(&self) -> Workspace {
         let clean = |path: &Option<String>| path.as_ref().map(|path| path.trim().trim_end_matches('/').to_owned());
         Workspace {
-            path: clean(&self.working_dir).or(Some("/testbed".into())),
+            path: clean(&self.working_dir).or(Some(WORKING_DIR.into())),
             input_path: clean(&self.input_dir),
             output_path: clean(&self.output_dir),
             ..Workspace::default()
@@ -64,6 +93,39 @@ fn template(mut rest: &str) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn read(yaml: &str) -> Result<PromptConfig> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, yaml)?;
+        PromptConfig::read(file.path())
+    }
+
+    #[test]
+    fn a_directory_outside_the_workspace_is_refused_by_its_key() {
+        for (yaml, expected) in [
+            ("input_dir: /data", "input_dir (/data) must lie within working_dir (/testbed)"),
+            ("{working_dir: /w, output_dir: /work}", "output_dir (/work)"),
+            ("output_dir: out", "output_dir (out)"),
+            ("working_dir: /", "other than /"),
+        ] {
+            let error = format!("{:#}", read(yaml).err().unwrap());
+            assert!(error.contains(expected), "{error}");
+        }
+        read("{input_dir: /testbed/documents/, output_dir: /testbed}").unwrap();
+    }
+
+    #[test]
+    fn prompts_that_leave_out_the_query_are_noticed() {
+        for (yaml, drops) in [
+            ("instance_prompt: '{problem_statment}'", true),
+            ("instance_prompt: '{{problem_statement}}'", true),
+            ("{instance_prompt: Go., system_prompt: '{problem_statement}'}", false),
+            ("instance_prompt: '{problem_statement}'", false),
+            ("system_prompt: Work.", false),
+        ] {
+            assert_eq!(read(yaml).unwrap().drops_the_query(), drops, "{yaml}");
+        }
+    }
 
     #[test]
     fn pythons_braces_become_the_apis() {

@@ -56,7 +56,7 @@ pub async fn storage(cluster: &Cluster, sandbox: &SandboxSettings) -> Result<Str
     });
     let class = class.with_context(|| {
         let wanted = named.map_or("default StorageClass".into(), |name| format!("StorageClass {name}"));
-        format!("there is no {wanted}. Set the chart's storageClassName to one that `kubectl get storageclass` lists")
+        format!("there is no {wanted}. Set storageClassName, in the profile's workspace or else in the chart, to one that `kubectl get storageclass` lists")
     })?;
     Ok(format!("workspaces use StorageClass {}", class.name_any()))
 }

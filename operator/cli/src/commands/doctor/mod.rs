@@ -39,7 +39,7 @@ impl Args {
         }
         report.add_if_allowed("Operator", installation::operator(&cluster).await)?;
 
-        let interrupted = interrupt::listen()?;
+        let (interrupted, _going) = interrupt::listen()?;
         let timeout = Duration::from_secs(self.timeout_seconds.into());
         let mut probes = probes::Probes::new(&cluster, self.sandbox.spec(None), timeout, interrupted);
         let checked = probes.check(&mut report, model).await;

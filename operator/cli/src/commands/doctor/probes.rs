@@ -130,8 +130,8 @@ impl<'a> Probes<'a> {
         let status = run.state();
         ensure!(
             status.progress.as_ref().is_some_and(|progress| progress.steps > 0),
-            "{} Check the model's name and key, and that the gateway's pod can reach its URL",
-            render::state(status)
+            "{}. Check the model's name and key, and that the gateway's pod can reach its URL",
+            render::state(status).trim_end_matches('.')
         );
         let submitted = status.phase == Some(Phase::Succeeded);
         Ok(format!(

@@ -11,7 +11,7 @@ use agentrun_protocol::archive::Limits;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::manifest::Manifest;
 use crate::bundle::Bundle;
@@ -92,7 +92,7 @@ impl Args {
         }
 
         let cluster = flags.connect().await?;
-        let interrupted = interrupt::listen()?;
+        let (interrupted, going) = interrupt::listen()?;
         let runs = match plan {
             Plan::Task(task) => vec![launch::create(&cluster, task.run, task.api_key.as_deref()).await?],
             Plan::Manifest(manifest) => manifest.apply(&cluster).await?,
@@ -102,7 +102,7 @@ impl Args {
         }
         tokio::select! {
             biased;
-            Err(error) = cancel_when(&interrupted, &cluster, &runs) => Err(error),
+            Err(error) = cancel_when(&interrupted, going, &cluster, &runs) => Err(error),
             outcome = self.attend(&cluster, &runs, &bundles, &interrupted, started) => outcome,
         }
     }
@@ -157,9 +157,14 @@ impl Args {
     }
 }
 
-async fn cancel_when(interrupted: &CancellationToken, cluster: &Cluster, runs: &[AgentRun]) -> Result<()> {
+async fn cancel_when(
+    interrupted: &CancellationToken,
+    going: DropGuard,
+    cluster: &Cluster,
+    runs: &[AgentRun],
+) -> Result<()> {
     interrupted.cancelled().await;
-    terminal::note("Cancelling, and then fetching the outputs. Press Ctrl-C again to leave at once.");
+    terminal::note("Cancelling, and then fetching the outputs. Press Ctrl-C again to leave without them.");
     let cancelled = futures::future::join_all(runs.iter().map(|run| launch::cancel(cluster, run))).await;
-    cancelled.into_iter().collect()
+    cancelled.into_iter().collect::<Result<()>>().map(|()| drop(going))
 }

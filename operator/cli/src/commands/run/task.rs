@@ -17,6 +17,8 @@ use crate::options::{Variables, unless_empty, variant};
 use crate::terminal;
 
 const SKILL_FILE: &str = "SKILL.md";
+/// As deep as the runner looks.
+const SKILL_DEPTH: usize = 12;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Task")]
@@ -110,11 +112,39 @@ impl Task {
 
 /// One skill keeps its folder's name. A folder of skills has their names inside.
 fn skill_folder(path: &Path) -> Result<Option<String>> {
-    if path.join(SKILL_FILE).is_file() {
+    if holds_skill(path, 0) {
         return Ok(path.canonicalize()?.file_name().map(|name| name.to_string_lossy().into()));
     }
-    let mut children = path.read_dir().into_iter().flatten().flatten();
-    let has_skills = children.any(|child| child.path().join(SKILL_FILE).is_file());
-    ensure!(has_skills, "--skill: neither {} nor a folder in it holds a {SKILL_FILE}", path.display());
+    ensure!(
+        holds_skill(path, SKILL_DEPTH),
+        "--skill: neither {} nor a folder in it holds a {SKILL_FILE}",
+        path.display()
+    );
     Ok(None)
+}
+
+fn holds_skill(folder: &Path, depth: usize) -> bool {
+    folder.read_dir().into_iter().flatten().flatten().any(|entry| {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            depth > 0 && holds_skill(&entry.path(), depth - 1)
+        } else {
+            entry.file_name().eq_ignore_ascii_case(SKILL_FILE)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skill_is_found_wherever_the_runner_finds_it() {
+        let root = tempfile::tempdir().unwrap();
+        let skill = root.path().join("skills/office/pdf");
+        std::fs::create_dir_all(&skill).unwrap();
+        assert!(skill_folder(root.path()).unwrap_err().to_string().contains("holds a SKILL.md"));
+        std::fs::write(skill.join("skill.md"), "").unwrap();
+        assert_eq!(skill_folder(root.path()).unwrap(), None);
+        assert_eq!(skill_folder(&skill).unwrap().unwrap(), "pdf");
+    }
 }
