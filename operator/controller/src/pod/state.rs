@@ -101,7 +101,7 @@ fn ending(status: &PodStatus, containers: &[ContainerStatus]) -> Option<State> {
             format!("The sandbox's image needs sh on its PATH, built for the node. The runtime said: {error}");
         return Some(State::Hopeless(Cause::new("ImageUnusable", message)));
     }
-    if runner.iter().chain(&sandbox).any(|end| because(&end, "OOMKilled")) {
+    if runner.iter().chain(&sandbox).any(|end| because(end, "OOMKilled")) {
         return crashed("OOMKilled", "the sandbox ran out of memory (sandbox.resources.limits.memory)".into());
     }
     if let Some(reason) = status.reason.as_deref().filter(|_| status.phase.as_deref() == Some("Failed")) {
@@ -109,7 +109,7 @@ fn ending(status: &PodStatus, containers: &[ContainerStatus]) -> Option<State> {
         return crashed("PodFailed", format!("the kubelet ended the pod ({reason}: {message})"));
     }
     // Containers that vanish under the kubelet mean that the node or its runtime restarted.
-    if runner.iter().chain(&sandbox).any(|end| because(&end, "Unknown") || because(&end, "ContainerStatusUnknown")) {
+    if runner.iter().chain(&sandbox).any(|end| because(end, "Unknown") || because(end, "ContainerStatusUnknown")) {
         return Some(State::Disrupted(Cause::new("NodeRestarted", "the pod's node restarted")));
     }
     // The sandbox's termination message is not used, because the model's code can write it.
