@@ -77,7 +77,8 @@ impl Agent<'_> {
         let Attempt { assignment, sandbox, controls, .. } = self.attempt;
         let context = tools::Context { sandbox, workspace: &assignment.workspace, limits: &controls.limits() };
         let start = Instant::now();
-        let output = self.toolbox.run(&call, &context).await?;
+        let mut output = self.toolbox.run(&call, &context).await?;
+        output.text += &self.journal.connections().take_denials();
         self.answer(call, output, elapsed_ms(start));
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! This attempt's side of the journal: an ordered queue that one task writes out, and the fold of all its events.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use agentrun_protocol::client::{self, Client};
 use agentrun_protocol::journal::{Entry, Event, MAX_RECORD_BYTES, Record, Summary, VERSION};
 use agentrun_protocol::wire::{Code, Refusal};
@@ -9,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use crate::conversation::Conversation;
+use crate::proxy;
 
 /// Events share a record up to this size. A larger one has a record to itself.
 const SHARED_RECORD_BYTES: usize = 1 << 20;
@@ -17,10 +21,19 @@ const ENVELOPE_BYTES: usize = 64 << 10;
 
 pub struct Journal {
     conversation: Conversation,
-    queue: mpsc::UnboundedSender<Entry>,
-    appended: usize,
+    handle: Handle,
+    connections: Arc<proxy::Log>,
+    /// How many events there were after the last `append`. Those of other tasks since then hold nothing up.
+    latest: usize,
     /// How many events there were when the last one that cost money was appended.
     spent: usize,
+}
+
+/// How other tasks append. Their events must mean nothing to the conversation, which does not see them.
+#[derive(Clone)]
+pub struct Handle {
+    queue: mpsc::UnboundedSender<Entry>,
+    appended: Arc<AtomicUsize>,
     stored: watch::Receiver<usize>,
 }
 
@@ -56,7 +69,12 @@ impl Journal {
         let (queue, entries) = mpsc::unbounded_channel();
         let (progress, stored) = watch::channel(0);
         let writer = Writer(tokio::spawn(cursor.write_all(entries, progress)));
-        Ok((Self { conversation, queue, appended: 0, spent: 0, stored }, writer))
+        let handle = Handle { queue, appended: Arc::default(), stored };
+        Ok((Self { conversation, connections: proxy::Log::new(handle.clone()), handle, latest: 0, spent: 0 }, writer))
+    }
+
+    pub fn connections(&self) -> &Arc<proxy::Log> {
+        &self.connections
     }
 
     /// The fold of every event so far, stored or only queued.
@@ -67,22 +85,40 @@ impl Journal {
     /// Queues an event and returns at once. Events appended with no `await` between them share a record.
     pub fn append(&mut self, event: Event) {
         self.conversation.apply(event.clone());
-        self.appended += 1;
-        if matches!(event, Event::Reply(_) | Event::Compacted { .. }) {
-            self.spent = self.appended;
+        // A command's connections come before its result, and the last of them before the ending.
+        self.connections.flush();
+        let costs = matches!(event, Event::Reply(_) | Event::Compacted { .. });
+        self.handle.append(event);
+        self.latest = self.handle.appended();
+        if costs {
+            self.spent = self.latest;
         }
-        // A writer that has failed shows in `durable` and `Writer::failed`.
-        let _ = self.queue.send(Entry { time: Timestamp::now(), event });
     }
 
     /// Waits until all that was appended is stored.
     pub async fn durable(&self) -> Result<()> {
-        self.stored(self.appended).await
+        self.handle.stored(self.latest).await
     }
 
     /// Waits until every model call so far is stored.
     pub async fn spending_durable(&self) -> Result<()> {
-        self.stored(self.spent).await
+        self.handle.stored(self.spent).await
+    }
+}
+
+impl Handle {
+    pub fn append(&self, event: Event) {
+        self.appended.fetch_add(1, Ordering::Relaxed);
+        // A writer that has failed shows in `durable` and `Writer::failed`.
+        let _ = self.queue.send(Entry { time: Timestamp::now(), event });
+    }
+
+    pub async fn durable(&self) -> Result<()> {
+        self.stored(self.appended()).await
+    }
+
+    fn appended(&self) -> usize {
+        self.appended.load(Ordering::Relaxed)
     }
 
     async fn stored(&self, events: usize) -> Result<()> {

@@ -63,6 +63,7 @@ async fn attempt(span: &Span) -> Result<()> {
         opened = opening => opened?,
     };
 
+    let _proxy = crate::proxy::start(&client, &assignment, &journal).await?;
     let controls = Controls::new(assignment.controls.clone());
     let attempt = Attempt { assignment: &assignment, client: &client, sandbox: &sandbox, controls: &controls };
     // The work comes last: when the writer or the executor fails under it, they know the cause and it doesn't.

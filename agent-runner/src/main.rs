@@ -13,6 +13,7 @@ mod link;
 mod model;
 mod program;
 mod prompts;
+mod proxy;
 mod sandbox;
 mod settings;
 mod skills;

@@ -28,6 +28,10 @@ pub fn socket() -> Result<SocketAddr> {
     SocketAddr::from_abstract_name(name).context("AGENTRUN_SOCKET can't name a socket")
 }
 
+pub fn proxy_address() -> String {
+    env::var("AGENTRUN_PROXY_ADDRESS").unwrap_or_else(|_| pod::PROXY_ADDRESS.into())
+}
+
 pub fn token_file() -> PathBuf {
     path("AGENTRUN_TOKEN_FILE").unwrap_or_else(|| Path::new(pod::TOKEN_DIR).join(pod::TOKEN_FILE))
 }

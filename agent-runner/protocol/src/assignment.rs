@@ -22,6 +22,9 @@ pub struct Assignment {
     /// Whether the work goes on, marked as unverified, if the isolation check fails.
     #[serde(default)]
     pub allow_unverified: bool,
+    /// Whether the run has any egress rule. If not, the proxy denies all without asking.
+    #[serde(default)]
+    pub egress: bool,
     pub controls: Controls,
 }
 

@@ -12,13 +12,14 @@ use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde::de::DeserializeOwned;
 
 use crate::assignment::{Assignment, Controls};
 use crate::journal::{self, Record};
-use crate::wire::{self, Code, Refusal};
+use crate::wire::{self, Carries, Code, Refusal};
 
 /// Longer than a long poll. Model calls have no such limit: the gateway times the provider.
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(wire::LONG_POLL_SECONDS + 35);
@@ -118,6 +119,17 @@ impl Client {
         successful(self.send(Method::PUT, &format!("{}/{name}", wire::ARCHIVES_PATH), archive).await?).map(drop)
     }
 
+    /// A connection to a host outside. It tries once.
+    pub async fn tunnel(&self, host: &str, port: u16, carries: Carries) -> Result<Upgraded, Error> {
+        let request = self
+            .request(Method::GET, wire::TUNNEL_PATH)?
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, carries.protocol())
+            .header(wire::TUNNEL_TARGET_HEADER, format!("{host}:{port}"));
+        // It fails on any answer but 101, so a connection that still speaks to the gateway is never handed out.
+        hyper::upgrade::on(self.dispatch(request, whole(Bytes::new())).await?).await.map_err(Error::outage)
+    }
+
     async fn long_poll<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         loop {
             let (status, body) = self.exchange(Method::GET, path, Bytes::new()).await?;
@@ -136,15 +148,21 @@ impl Client {
     }
 
     async fn send(&self, method: Method, path: &str, body: Body) -> Result<Response<Incoming>, Error> {
+        self.dispatch(self.request(method, path)?, body).await
+    }
+
+    fn request(&self, method: Method, path: &str) -> Result<http::request::Builder, Error> {
         // The kubelet replaces the file before the token expires.
         let token = std::fs::read_to_string(&self.token_file)
             .map_err(|error| Error::Outage(format!("can't read {}: {error}", self.token_file.display())))?;
-        let request = Request::builder()
+        Ok(Request::builder()
             .method(method)
             .uri(format!("http://{}{path}", self.address))
-            .header(header::AUTHORIZATION, format!("Bearer {}", token.trim()))
-            .body(body)
-            .map_err(Error::outage)?;
+            .header(header::AUTHORIZATION, format!("Bearer {}", token.trim())))
+    }
+
+    async fn dispatch(&self, request: http::request::Builder, body: Body) -> Result<Response<Incoming>, Error> {
+        let request = request.body(body).map_err(Error::outage)?;
         let response = self.http.request(request).await.map_err(Error::outage)?;
         if !response.headers().contains_key(wire::REFUSAL_HEADER) {
             return Ok(response);

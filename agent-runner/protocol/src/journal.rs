@@ -66,6 +66,8 @@ pub enum Event {
         stream: Stream,
         text: String,
     },
+    /// The sandbox asked its proxy for a connection.
+    Connection(Connection),
     /// The work is over, and the outputs are about to be saved. A later attempt only saves them.
     Ending(Outcome),
     Ended(Outcome),
@@ -85,6 +87,46 @@ pub struct Isolation {
     pub verified: bool,
     /// What was tested, or what failed and how to fix it.
     pub message: String,
+}
+
+/// One or more like connections, made at about the same time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connection {
+    /// As the sandbox spelled it, in lower case, or [`Self::OTHERS`].
+    pub host: String,
+    pub port: u16,
+    pub verdict: Verdict,
+    /// Why it was denied, or why it failed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Verdict {
+    Allowed,
+    Denied,
+    /// It was not denied, but the host or the gateway did not answer.
+    Failed,
+}
+
+impl Connection {
+    /// Stands, with port 0, for the hosts that were too many to name.
+    pub const OTHERS: &str = "other hosts";
+}
+
+impl std::fmt::Display for Connection {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let verb = match self.verdict {
+            Verdict::Allowed => "allowed",
+            Verdict::Denied => "denied",
+            Verdict::Failed => "failed",
+        };
+        let port = if self.host == Self::OTHERS { String::new() } else { format!(":{}", self.port) };
+        let times = if self.count == 1 { String::new() } else { format!(" {} times", self.count) };
+        let colon = if self.reason.is_empty() { "" } else { ": " };
+        write!(out, "Connection to {}{port} {verb}{times}{colon}{}", self.host, self.reason)
+    }
 }
 
 /// How a run ended.

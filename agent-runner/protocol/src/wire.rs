@@ -9,6 +9,7 @@
 //! | `POST /v1/model` | The provider's own response, streamed |
 //! | `GET /v1/sources/S` | The archive of a [`Transfer`](crate::assignment::Transfer) |
 //! | `PUT /v1/archives/outputs` | 204 once the archive is durable, as this attempt's |
+//! | `GET /v1/tunnel` | 101, and then a connection to [`TUNNEL_TARGET_HEADER`]; [`Code::Forbidden`] if it is denied |
 //!
 //! Every request carries the pod's token as a bearer token.
 //!
@@ -30,6 +31,7 @@ pub const MODEL_PATH: &str = "/v1/model";
 pub const CONTROLS_PATH: &str = "/v1/controls";
 pub const SOURCES_PATH: &str = "/v1/sources";
 pub const ARCHIVES_PATH: &str = "/v1/archives";
+pub const TUNNEL_PATH: &str = "/v1/tunnel";
 /// The archive of the output directory.
 pub const OUTPUTS: &str = "outputs";
 
@@ -43,6 +45,26 @@ pub const LONG_POLL_SECONDS: u64 = 25;
 
 /// The largest model request. It is far above any context window, to leave room for images.
 pub const MAX_MODEL_REQUEST_BYTES: usize = 32 << 20;
+
+/// A tunnel's `HOST:PORT`, as the sandbox spelled it.
+pub const TUNNEL_TARGET_HEADER: &str = "x-agentrun-target";
+
+/// What goes through a tunnel. A corporate proxy takes plain HTTP as requests, and often refuses to CONNECT for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carries {
+    Bytes,
+    Http,
+}
+
+impl Carries {
+    /// The value of the `Upgrade` header.
+    pub fn protocol(self) -> &'static str {
+        match self {
+            Self::Bytes => "agentrun-bytes",
+            Self::Http => "agentrun-http",
+        }
+    }
+}
 
 /// Why the gateway did not do what was asked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -70,7 +92,7 @@ pub enum Code {
     Invalid,
     NotFound,
     TooLarge,
-    /// The provider did not answer.
+    /// The provider, or a tunnel's host, did not answer.
     Unreachable,
     /// The gateway, its store or the API server is in trouble. A code from a newer gateway also reads as this.
     #[serde(other)]

@@ -78,6 +78,7 @@ impl Gateway {
             inputs: Vec::new(),
             interruption: None,
             allow_unverified: false,
+            egress: false,
             controls: Controls {
                 limits: Limits { max_steps: 100, command_timeout_seconds: 600, ..Limits::default() },
                 ..Controls::default()

@@ -48,6 +48,7 @@ impl Pod {
             .arg("run")
             .env(pod::ENV_GATEWAY, gateway.address.to_string())
             .env("AGENTRUN_SOCKET", directory.path())
+            .env("AGENTRUN_PROXY_ADDRESS", "127.0.0.1:0")
             .env("AGENTRUN_TOKEN_FILE", path("token"))
             .env("AGENTRUN_EXECUTOR_PATH", path("executor"))
             .env("AGENTRUN_TERMINATION_LOG", path("cause"))

@@ -40,6 +40,7 @@ impl Transcript {
             Event::Note { text } => format!("Note to the model\n{}", indented("  ", text)),
             Event::Compacted { summary, .. } => format!("The conversation was summarised\n{}", indented("  ", summary)),
             Event::Started { command } => format!("Running {}\n", one_line(&command.join(" "), 200)),
+            Event::Connection(connection) => format!("{}\n", one_line(&connection.to_string(), 600)),
             Event::Ended(outcome) => {
                 // A program's answer only repeats its output.
                 let answer = outcome

@@ -71,6 +71,7 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
         inputs: transfers(run, "inputs.").into_iter().chain(credential).collect(),
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
         allow_unverified: config.policy.allow_unverified,
+        egress: !sandbox.egress_rules().is_empty(),
         controls: controls(run),
     })
 }

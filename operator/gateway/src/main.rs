@@ -6,11 +6,13 @@ mod auth;
 mod error;
 mod journal;
 mod model;
+mod outbound;
 mod reader;
 mod runs;
 mod sources;
 mod status;
 mod store;
+mod tunnel;
 mod uploads;
 
 use std::sync::Arc;
@@ -29,6 +31,7 @@ pub struct Gateway {
     tokens: auth::Tokens,
     store: store::Store,
     providers: model::Providers,
+    outbound: outbound::Outbound,
     uploads: uploads::Waiting,
 }
 
@@ -43,6 +46,7 @@ fn runner_routes() -> Router<Arc<Gateway>> {
         .route(wire::JOURNAL_PATH, get(journal::read))
         .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(journal::append))
         .route(wire::MODEL_PATH, post(model::forward))
+        .route(wire::TUNNEL_PATH, get(tunnel::open))
 }
 
 async fn serve(port: u16, router: Router) -> anyhow::Result<()> {
@@ -66,6 +70,7 @@ async fn main() -> anyhow::Result<()> {
         tokens: auth::Tokens::default(),
         store: store::Store::open(&config.store).await?,
         providers: model::Providers::new()?,
+        outbound: outbound::Outbound::new(&config)?,
         uploads: uploads::Waiting::default(),
         config,
         client,

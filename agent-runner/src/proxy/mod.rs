@@ -1,0 +1,165 @@
+//! The HTTP proxy that the sandbox's programs use. Each connection becomes a tunnel through the gateway.
+//!
+//! Of what a client sends, only a host and port go into a request that carries the token. The rest is passed on
+//! only once the gateway has turned that connection into a tunnel.
+
+mod forward;
+mod log;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agentrun_protocol::assignment::Assignment;
+use agentrun_protocol::client::{self, Client};
+use agentrun_protocol::journal::{Connection, Verdict};
+use agentrun_protocol::wire::{Carries, Code, Refusal};
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, header};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::log::Log;
+use crate::journal::Journal;
+use crate::settings;
+
+/// Further clients wait to be accepted.
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_HOST_BYTES: usize = 254;
+/// It also ends a kept-alive connection that is idle.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a client waits for a gateway that is restarting.
+const GATEWAY_PATIENCE: Duration = Duration::from_secs(60);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+const NO_RULES: &str = "this sandbox has no network, as sandbox.egress.allow is empty; use what is installed";
+
+type Response = http::Response<Either<Incoming, Full<Bytes>>>;
+
+struct Proxy {
+    client: Client,
+    has_rules: bool,
+    log: Arc<Log>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Target {
+    host: String,
+    port: u16,
+}
+
+/// An answer of the proxy's own.
+struct Failure(StatusCode, String);
+
+/// Listens at once, so that no program can take the port first, and serves until the handle is dropped.
+pub async fn start(client: &Client, assignment: &Assignment, journal: &Journal) -> Result<AbortOnDropHandle<()>> {
+    let listener = TcpListener::bind(settings::proxy_address()).await.context("the proxy can't listen")?;
+    tracing::info!(proxy = %listener.local_addr()?, "the proxy is listening");
+    let proxy = Proxy { client: client.clone(), has_rules: assignment.egress, log: journal.connections().clone() };
+    let proxy = Arc::new(proxy);
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        tokio::join!(proxy.log.keep_flushing(), proxy.accept(listener));
+    })))
+}
+
+impl Proxy {
+    async fn accept(self: &Arc<Self>, listener: TcpListener) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(place) = places.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(tokio::spawn(self.clone().serve(stream, place))),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+
+    /// Requests are answered one by one, so pipelined ones stay in order whichever hosts they name.
+    async fn serve(self: Arc<Self>, stream: TcpStream, place: OwnedSemaphorePermit) {
+        let _ = stream.set_nodelay(true);
+        let (place, origin) = (Arc::new(place), Mutex::new(None));
+        let service = service_fn(|request: Request<Incoming>| async {
+            let outcome = match *request.method() {
+                Method::CONNECT => self.connect(request, place.clone()).await,
+                _ => forward::send(&self, &mut *origin.lock().await, request).await,
+            };
+            Ok::<_, Infallible>(outcome.unwrap_or_else(Failure::into_response))
+        });
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+        // A client that breaks off or talks nonsense harms only itself.
+        let _ = server.preserve_header_case(true).serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    }
+
+    async fn connect(&self, request: Request<Incoming>, place: Arc<OwnedSemaphorePermit>) -> Result<Response, Failure> {
+        let far = self.open(&Target::of(request.uri(), None)?, Carries::Bytes).await?;
+        tokio::spawn(async move {
+            if let Ok(near) = hyper::upgrade::on(request).await {
+                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await;
+            }
+            drop(place);
+        });
+        Ok(Response::new(Either::Right(Full::default())))
+    }
+
+    async fn open(&self, Target { host, port }: &Target, carries: Carries) -> Result<Upgraded, Failure> {
+        let opened = if self.has_rules {
+            let opening = client::patiently(|| self.client.tunnel(host, *port, carries));
+            tokio::time::timeout(GATEWAY_PATIENCE, opening).await.unwrap_or_else(|e| Err(client::Error::outage(e)))
+        } else {
+            Err(Refusal::new(Code::Forbidden, NO_RULES).into())
+        };
+        let (verdict, reason) = match &opened {
+            Ok(_) => (Verdict::Allowed, String::new()),
+            Err(client::Error::Refused(Refusal { code: Code::Forbidden, message })) => {
+                (Verdict::Denied, message.clone())
+            }
+            Err(error) => (Verdict::Failed, error.to_string()),
+        };
+        let connection = Connection { host: host.clone(), port: *port, verdict, reason, count: 1 };
+        let status = if verdict == Verdict::Denied { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+        let opened = opened.map_err(|_| Failure(status, connection.to_string()));
+        self.log.record(connection);
+        opened
+    }
+}
+
+impl Target {
+    fn of(uri: &http::Uri, default_port: Option<u16>) -> Result<Self, Failure> {
+        let host = uri.host().filter(|host| (1..=MAX_HOST_BYTES).contains(&host.len()));
+        // A port that is out of range reads as none, and must not become the default.
+        let no_port = uri.authority().zip(host).is_some_and(|(authority, host)| authority.as_str().ends_with(host));
+        match (host, uri.port_u16().or(default_port.filter(|_| no_port))) {
+            (Some(host), Some(port)) => Ok(Self { host: host.to_ascii_lowercase(), port }),
+            _ => Err(Failure::bad_request()),
+        }
+    }
+}
+
+impl Failure {
+    fn bad_request() -> Self {
+        Self(StatusCode::BAD_REQUEST, "This is a proxy: send CONNECT HOST:PORT, or a request for an http:// URL".into())
+    }
+
+    /// The words are in the status line too, which is all that most clients show of a failed CONNECT.
+    fn into_response(self) -> Response {
+        let Self(status, message) = self;
+        let phrase = message.replace('…', "...").replace(|c: char| !c.is_ascii_graphic(), " ");
+        let mut response = Response::new(Either::Right(Full::from(message + "\n")));
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain"));
+        if let Ok(phrase) = ReasonPhrase::try_from(phrase) {
+            response.extensions_mut().insert(phrase);
+        }
+        response
+    }
+}

@@ -1,0 +1,44 @@
+//! A sandbox's connections to the outside. The runner asks, and all is decided here.
+
+mod rules;
+
+use agentrun_protocol::wire::{Carries, Code, TUNNEL_TARGET_HEADER};
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::{HeaderMap, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use url::Host;
+
+use crate::Shared;
+use crate::auth::Attempt;
+use crate::error::{Result, refuse};
+use crate::outbound::Failure;
+
+pub async fn open(State(gateway): Shared, attempt: Attempt, mut request: Request) -> Result<Response> {
+    let (host, port) = target(request.headers()).ok_or_else(|| refuse(Code::Forbidden, "it is not a valid host"))?;
+    let pinned = attempt.run.state().resolved.as_ref().map(|resolved| resolved.sandbox.egress_rules());
+    rules::check(pinned.unwrap_or_default(), &gateway.config.policy.egress_hosts, &host, port)
+        .map_err(|why| refuse(Code::Forbidden, why))?;
+    let mut far = gateway.outbound.open(&host, port).await.map_err(|failure| match failure {
+        Failure::Barred(why) => refuse(Code::Forbidden, why.to_string()),
+        Failure::Unreachable(why) => refuse(Code::Unreachable, why),
+    })?;
+
+    let (upgrade, slot) = (hyper::upgrade::on(&mut request), attempt.slot);
+    tokio::spawn(async move {
+        let Ok(near) = upgrade.await else { return };
+        let (mut near, mut run) = (TokioIo::new(near), slot.changes());
+        tokio::select! {
+            _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+            // A pod that vanishes with its node closes nothing.
+            _ = run.wait_for(Option::is_none) => {}
+        }
+    });
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, Carries::Bytes.protocol())];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+}
+
+fn target(headers: &HeaderMap) -> Option<(Host, u16)> {
+    let (host, port) = headers.get(TUNNEL_TARGET_HEADER)?.to_str().ok()?.rsplit_once(':')?;
+    Some((rules::canonical(host)?, port.parse().ok()?))
+}
