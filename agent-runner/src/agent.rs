@@ -49,6 +49,9 @@ pub async fn run(attempt: Attempt<'_>, spec: &assignment::Agent, journal: &mut J
 
 impl Agent<'_> {
     async fn advance(&mut self) -> Flow {
+        if let Some(outcome) = self.attempt.sandbox.ending() {
+            return Ok(Break(outcome));
+        }
         match self.journal.conversation().next() {
             Next::SetTask => return Ok(self.set_task()),
             Next::AskModel => return self.step().await,

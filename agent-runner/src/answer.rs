@@ -1,8 +1,9 @@
 //! An agent's answer: what it submitted, else `answer.txt` in the output directory, else its last prose.
 
-use agentrun_protocol::assignment::Agent;
+use agentrun_protocol::assignment::{Agent, Workspace};
 use anyhow::Result;
 
+use crate::sandbox::{ReadError, Sandbox};
 use crate::tools::Toolbox;
 use crate::work::Attempt;
 
@@ -16,7 +17,8 @@ pub async fn find(
     given: Option<String>,
     prose: Option<&str>,
 ) -> Result<Result<Option<String>, String>> {
-    let written = if given.is_some() { Ok(given) } else { read(attempt).await? };
+    let written =
+        if given.is_some() { Ok(given) } else { read(attempt.sandbox, &attempt.assignment.workspace).await? };
     Ok(written.and_then(|written| match written.as_deref().or(prose) {
         Some(answer) => check(toolbox, answer).map(Some),
         // Files may be all that a task asks for, but not if it has a schema.
@@ -26,7 +28,7 @@ pub async fn find(
 
 /// What a run that met a limit had written down, if that would have been accepted.
 pub async fn salvage(attempt: Attempt<'_>, spec: &Agent) -> Result<Option<String>> {
-    let Ok(Some(answer)) = read(attempt).await? else { return Ok(None) };
+    let Ok(Some(answer)) = read(attempt.sandbox, &attempt.assignment.workspace).await? else { return Ok(None) };
     // A pod that only saves outputs fetches no skills.
     let checks = Agent { answer_schema: spec.answer_schema.clone(), ..Agent::default() };
     Ok(Toolbox::new(attempt.client, &checks).await?.ok().and_then(|toolbox| check(&toolbox, &answer).ok()))
@@ -39,11 +41,12 @@ fn check(toolbox: &Toolbox, answer: &str) -> Result<String, String> {
     toolbox.check_answer(answer)
 }
 
-async fn read(attempt: Attempt<'_>) -> Result<Result<Option<String>, String>> {
-    let path = format!("{}/answer.txt", attempt.assignment.workspace.output_path);
-    Ok(match attempt.sandbox.read_file(&path, MAX_BYTES).await? {
+/// `answer.txt`, unless it is missing or blank.
+pub async fn read(sandbox: &Sandbox, workspace: &Workspace) -> Result<Result<Option<String>, String>> {
+    let path = format!("{}/answer.txt", workspace.output_path);
+    Ok(match sandbox.read_file(&path, MAX_BYTES).await? {
         Ok(bytes) => Ok(Some(decode(&bytes)).filter(|text| !text.is_empty())),
-        Err(cause) if cause.contains(&format!("(os error {})", libc::ENOENT)) => Ok(None),
+        Err(ReadError::NotFound) => Ok(None),
         Err(cause) => Err(format!("{path} can't be used: {cause}.")),
     })
 }

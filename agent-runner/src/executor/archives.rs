@@ -16,7 +16,7 @@ use crate::link::Response;
 pub fn unpack(directory: &Path, incoming: impl Read) -> Result<Response> {
     match archive::unpack(incoming, directory, Links::Verbatim, Limits::FILES) {
         Err(Error::File { path, source })
-            if matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) =>
+            if matches!(source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge) =>
         {
             bail!("the workspace has no room for {path}; raise spec.sandbox.workspace.size")
         }

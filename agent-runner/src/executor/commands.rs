@@ -10,6 +10,7 @@ use rustix::process::{Pid, WaitStatus};
 
 use super::capture::{self, Capture};
 use super::environment::Environment;
+use super::guard::Children;
 use super::process;
 use super::shell::{self, Shell};
 use super::state::State;
@@ -71,6 +72,11 @@ impl Commands {
         self.running =
             Some(Running { shell, capture: Capture::default(), output_open: true, deadline, timed_out: false });
         Ok(())
+    }
+
+    pub fn children(&self) -> Children {
+        let running = self.running.as_ref().map(|running| running.shell.pid);
+        Children { running, spare: self.spare.as_ref().map(|spare| spare.pid) }
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

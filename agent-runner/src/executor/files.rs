@@ -14,6 +14,9 @@ use crate::link::{Listing, MAX_LISTED, Response};
 const MAX_SCANNED: usize = 20_000;
 
 pub fn read(path: &Path, max_bytes: usize, out: &mut impl Write) -> Result<Response> {
+    if matches!(path.try_exists(), Ok(false)) {
+        return Ok(Response::NotFound);
+    }
     let file = open_regular(path, OpenOptions::new().read(true))?;
     let size = file.metadata()?.len();
     ensure!(size <= max_bytes as u64, "it has {size} bytes, which is over the limit of {max_bytes}");

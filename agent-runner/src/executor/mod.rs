@@ -5,9 +5,11 @@
 
 mod archives;
 mod capture;
+mod census;
 mod commands;
 mod environment;
 mod files;
+mod guard;
 mod peer;
 mod process;
 mod program;
@@ -25,10 +27,11 @@ use rustix::io::Errno;
 
 use self::commands::Commands;
 use self::environment::Environment;
+use self::guard::{Children, Guard};
 use self::peer::Peer;
 use self::program::Program;
 use crate::link::frame::Frame;
-use crate::link::{Captured, Exit, Request, Response};
+use crate::link::{Captured, Exit, Notices, Request, Response};
 use crate::settings;
 
 pub fn main() -> ExitCode {
@@ -50,12 +53,14 @@ fn runner_has_gone(error: &io::Error) -> bool {
 }
 
 fn serve() -> Result<()> {
-    process::confine(settings::max_processes()?).context("can't set the sandbox's limits")?;
+    let limits = settings::limits()?;
+    process::confine(limits).context("can't set the sandbox's limits")?;
     let peer = Peer::new(UnixStream::connect_addr(&settings::socket()?).context("can't reach the runner")?);
     let (child_exits, signal_writer) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(libc::SIGCHLD, signal_writer)?;
     let (commands, buffer) = (Commands::new(), vec![0; capture::READ_BYTES]);
-    let mut executor = Executor { peer, child_exits, commands, program: None, environment: Environment::new(), buffer };
+    let (guard, environment) = (Guard::new(limits), Environment::new());
+    let mut executor = Executor { peer, child_exits, commands, program: None, guard, environment, buffer };
     loop {
         executor.turn()?;
     }
@@ -66,12 +71,14 @@ struct Executor {
     child_exits: UnixStream,
     commands: Commands,
     program: Option<Program>,
+    guard: Guard,
     environment: Environment,
     buffer: Vec<u8>,
 }
 
 impl Executor {
     fn turn(&mut self) -> Result<()> {
+        self.guard.tick(self.children());
         let ready = self.wait()?;
         let [request, child_exit, outputs @ ..] = ready.as_slice() else { return Ok(()) };
         self.commands.read_output(outputs, &mut self.buffer);
@@ -101,7 +108,8 @@ impl Executor {
         let outputs = self.commands.outputs().chain(self.program.iter().flat_map(Program::outputs));
         let sources = [self.peer.as_fd(), self.child_exits.as_fd()].into_iter().chain(outputs);
         let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let timeout = self.commands.time_left().and_then(|left| Timespec::try_from(left).ok());
+        let timeout = [self.commands.time_left(), self.guard.time_left()].into_iter().flatten().min();
+        let timeout = timeout.and_then(|left| Timespec::try_from(left).ok());
         match poll(&mut sources, timeout.as_ref()) {
             Ok(_) => Ok(sources.iter().map(|source| !source.revents().is_empty()).collect()),
             Err(Errno::INTR) => Ok(Vec::new()),
@@ -109,10 +117,17 @@ impl Executor {
         }
     }
 
+    fn children(&self) -> Children {
+        let children = self.commands.children();
+        Children { running: self.program.as_ref().map(|program| program.pid).or(children.running), ..children }
+    }
+
     fn reap(&mut self) -> io::Result<()> {
         while let Some((pid, status)) = process::reap_one() {
             if let Some(program) = self.program.take_if(|program| program.pid == pid) {
-                program.finish(process::exit_of(status), &mut self.peer, &mut self.buffer)?;
+                let exit = process::exit_of(status);
+                let notices = self.guard.report(&exit, self.children());
+                program.finish(exit, notices, &mut self.peer, &mut self.buffer)?;
             } else if let Some((captured, exit)) = self.commands.exited(pid, status, &mut self.buffer) {
                 self.answer_command(captured, exit)?;
                 // Only now, so that the answer doesn't wait for a process to start.
@@ -124,9 +139,13 @@ impl Executor {
 
     /// Files are handled here and now, with no process, so that a sandbox at its process limit still gives them up.
     fn handle(&mut self, request: Request) -> io::Result<()> {
+        if matches!(request, Request::Run(_) | Request::Program { .. } | Request::Write { .. }) {
+            self.guard.wake();
+        }
         let result = match request {
             Request::Enter(workspace) => {
                 self.environment = environment::enter(&workspace);
+                self.guard.enter(&workspace.path);
                 self.commands.inherit(self.environment.clone());
                 return Ok(());
             }
@@ -139,7 +158,10 @@ impl Executor {
                     self.program = Some(program);
                     return Ok(());
                 }
-                Err(cause) => Ok(Response::Finished { exit: Exit::NotStarted(program::explain(&cause)), omitted: 0 }),
+                Err(cause) => {
+                    let exit = Exit::NotStarted(program::explain(&cause));
+                    Ok(Response::Finished { exit, omitted: 0, notices: Notices::default() })
+                }
             },
             Request::Read { path, max_bytes } => files::read(path.as_ref(), max_bytes, &mut self.peer),
             Request::Write { path } => files::write(path.as_ref(), self.peer.incoming()),
@@ -160,7 +182,7 @@ impl Executor {
         self.commands.interrupt();
         let Some(program) = self.program.take() else { return Ok(()) };
         self.kill_all();
-        program.finish(Exit::Signal(libc::SIGKILL), &mut self.peer, &mut self.buffer)
+        program.finish(Exit::Signal(libc::SIGKILL), Notices::default(), &mut self.peer, &mut self.buffer)
     }
 
     fn kill_all(&mut self) {
@@ -169,6 +191,11 @@ impl Executor {
     }
 
     fn answer_command(&mut self, Captured { head, omitted, tail }: Captured, exit: Exit) -> io::Result<()> {
-        self.peer.send([Frame::Bytes(head), Frame::Bytes(tail), Frame::Json(Response::Finished { exit, omitted })])
+        let notices = self.guard.report(&exit, self.children());
+        self.peer.send([
+            Frame::Bytes(head),
+            Frame::Bytes(tail),
+            Frame::Json(Response::Finished { exit, omitted, notices }),
+        ])
     }
 }

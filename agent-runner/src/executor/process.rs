@@ -1,15 +1,18 @@
 //! Limits, reaping and killing. Only the executor's own descendants are ever signalled.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use rustix::process::{
-    DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus, getpid, getrlimit, kill_process,
+    DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus, getpgrp, getpid, getrlimit, kill_process,
     kill_process_group, set_child_subreaper, set_dumpable_behavior, setrlimit, wait,
 };
 
+use super::census::{self, Process};
 use crate::link::Exit;
+use crate::settings::Limits;
 
 /// How long processes that were killed have to die.
 const DYING_TIME: Duration = Duration::from_secs(5);
@@ -17,14 +20,19 @@ const DYING_TIME: Duration = Duration::from_secs(5);
 const MAX_KILL_ROUNDS: usize = 100;
 
 /// Sets the limits that every command inherits and can't raise.
-pub fn confine(max_processes: Option<u64>) -> io::Result<()> {
+pub fn confine(limits: Limits) -> io::Result<()> {
     // Commands have the same uid. This keeps them from tracing the executor or opening its descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     if !getpid().is_init() {
         set_child_subreaper(Some(getpid()))?;
     }
     lower_limit(Resource::Core, 0)?;
-    max_processes.map_or(Ok(()), |max| lower_limit(Resource::Nproc, max))
+    if let Some(max) = limits.file_bytes() {
+        // The executor's own write then fails and doesn't kill it. Unlike ignoring the signal, this is not inherited.
+        signal_hook::flag::register(libc::SIGXFSZ, Arc::default())?;
+        lower_limit(Resource::Fsize, max)?;
+    }
+    limits.processes.map_or(Ok(()), |max| lower_limit(Resource::Nproc, max))
 }
 
 fn lower_limit(resource: Resource, wanted: u64) -> io::Result<()> {
@@ -64,66 +72,34 @@ pub fn kill_tree(shell: Pid) {
 }
 
 pub fn kill_descendants(root: Pid) {
-    let mut killed = HashSet::new();
+    kill_groups(|| census::families(census::take(), |process| process.parent == root));
+}
+
+/// Kills what `choose` finds with their process groups, and gives what it found.
+///
+/// All are stopped first, since each death would make room for a fork. A signal to a group also catches what forks
+/// faster than /proc can be read.
+pub fn kill_groups(choose: impl Fn() -> Vec<Process>) -> Vec<Process> {
+    let (mut stopped, mut groups) = (HashMap::new(), HashSet::new());
     for _ in 0..MAX_KILL_ROUNDS {
-        let before = killed.len();
-        for pid in descendants(root, parents()) {
-            if killed.insert(pid) {
-                let _ = kill_process(pid, Signal::KILL);
+        let (before, chosen) = (stopped.len(), choose());
+        for process in chosen {
+            // To signal group 1 is to signal every process.
+            if process.group != getpgrp() && !process.group.is_init() && groups.insert(process.group) {
+                let _ = kill_process_group(process.group, Signal::STOP);
             }
+            let _ = kill_process(process.pid, Signal::STOP);
+            stopped.entry(process.pid).or_insert(process);
         }
-        if killed.len() == before {
-            return;
+        if stopped.len() == before {
+            break;
         }
     }
-}
-
-/// Every process, with its parent.
-fn parents() -> impl Iterator<Item = (Pid, Pid)> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        Some((pid, parent_in_stat(&fs::read(entry.path().join("stat")).ok()?)?))
-    })
-}
-
-/// Reads `PID (NAME) STATE PARENT …`, where the process chooses its name.
-fn parent_in_stat(stat: &[u8]) -> Option<Pid> {
-    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    Pid::from_raw(after_name.split_whitespace().nth(1)?.parse().ok()?)
-}
-
-/// Parents come before their children.
-fn descendants(root: Pid, parents: impl Iterator<Item = (Pid, Pid)>) -> Vec<Pid> {
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    for (pid, parent) in parents {
-        children.entry(parent).or_default().push(pid);
+    for pid in stopped.keys() {
+        let _ = kill_process(*pid, Signal::KILL);
     }
-    let mut found = children.remove(&root).unwrap_or_default();
-    let mut next = 0;
-    while let Some(pid) = found.get(next) {
-        found.extend(children.remove(pid).unwrap_or_default());
-        next += 1;
+    for group in groups {
+        let _ = kill_process_group(group, Signal::KILL);
     }
-    found
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pid(raw: i32) -> Pid {
-        Pid::from_raw(raw).unwrap()
-    }
-
-    #[test]
-    fn a_name_cannot_forge_a_parent() {
-        assert_eq!(parent_in_stat(b"9 (a) S 1 \xff) R 7 9 9 0"), Some(pid(7)));
-        assert_eq!(parent_in_stat(b"1 (init) S 0 1 1 0"), None);
-    }
-
-    #[test]
-    fn descendants_leave_out_the_root_and_its_relatives() {
-        let parents = [(5, 4), (2, 1), (3, 1), (4, 2), (6, 3)].map(|(child, parent)| (pid(child), pid(parent)));
-        assert_eq!(descendants(pid(2), parents.into_iter()), [pid(4), pid(5)]);
-    }
+    stopped.into_values().collect()
 }

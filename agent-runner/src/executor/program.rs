@@ -13,7 +13,7 @@ use super::capture::{self, MAX_PIPE_BYTES, READ_BYTES};
 use super::environment::Environment;
 use super::peer::Peer;
 use crate::link::frame::Frame;
-use crate::link::{Exit, Response};
+use crate::link::{Exit, Notices, Response};
 
 pub struct Program {
     pub pid: Pid,
@@ -54,13 +54,13 @@ impl Program {
     }
 
     /// Passes on what the pipes hold now, and doesn't keep up with a child that goes on filling them.
-    pub fn finish(mut self, exit: Exit, peer: &mut Peer, buffer: &mut [u8]) -> io::Result<()> {
+    pub fn finish(mut self, exit: Exit, notices: Notices, peer: &mut Peer, buffer: &mut [u8]) -> io::Result<()> {
         for _ in 0..MAX_PIPE_BYTES / READ_BYTES {
             if !self.relay(peer, buffer)? {
                 break;
             }
         }
-        peer.send([Frame::Json(Response::Finished { exit, omitted: 0 })])
+        peer.send([Frame::Json(Response::Finished { exit, omitted: 0, notices })])
     }
 }
 

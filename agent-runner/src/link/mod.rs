@@ -17,6 +17,7 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 /// The largest file that is read or written whole.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 pub const MAX_LISTED: usize = 500;
+pub const MAX_NOTICES: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -29,7 +30,7 @@ pub enum Request {
         argv: Vec<String>,
         directory: String,
     },
-    /// Answered by the file's bytes and [`Response::Done`].
+    /// Answered by the file's bytes and [`Response::Done`], or by [`Response::NotFound`].
     Read {
         path: String,
         max_bytes: usize,
@@ -63,8 +64,11 @@ pub enum Response {
     Finished {
         exit: Exit,
         omitted: u64,
+        #[serde(default)]
+        notices: Notices,
     },
     Done,
+    NotFound,
     Listed(Listing),
     Moved(Stats),
     /// Takes the place of any ending but `Finished`.
@@ -75,6 +79,15 @@ impl Response {
     pub fn is_last(&self) -> bool {
         !matches!(self, Self::From(_))
     }
+}
+
+/// The limits that the sandbox has met since the last result.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notices {
+    /// Each names a cause, its limit, and what was done about it.
+    pub lines: Vec<String>,
+    /// The workspace kept growing beyond its size, and the run must end.
+    pub workspace_full: bool,
 }
 
 /// What is in a folder, without the names that start with a dot.

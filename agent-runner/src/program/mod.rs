@@ -11,6 +11,7 @@ use anyhow::Result;
 use tokio::time::{Instant, timeout_at};
 
 use self::transcript::Transcript;
+use crate::answer;
 use crate::journal::Journal;
 use crate::link::frame::Frame;
 use crate::link::{CHUNK_BYTES, Exit, Request, Response};
@@ -19,7 +20,6 @@ use crate::sandbox::{self, MAX_CAUSE_BYTES, Sandbox};
 /// Output waits this long for more to share its record.
 const GATHER_TIME: Duration = Duration::from_millis(100);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
-const MAX_ANSWER_FILE_BYTES: usize = 1 << 20;
 /// How much of the end of standard error goes into a failure's message.
 const STDERR_BYTES: usize = 600;
 
@@ -29,15 +29,19 @@ pub async fn run(sandbox: &Sandbox, journal: &mut Journal, argv: &[String], work
     journal.append(Event::Started { command: argv.into() });
     journal.durable().await?;
     let mut recorder = Recorder { journal, transcript: Transcript::default() };
-    let exit =
+    let (exit, notices) =
         recorder.follow(sandbox, Request::Program { argv: argv.into(), directory: workspace.path.clone() }).await?;
     let stdout = recorder.transcript.end_of(Stream::Stdout, MAX_ANSWER_BYTES).to_owned();
     let mut outcome = judge(argv, exit, recorder.transcript.end_of(Stream::Stderr, STDERR_BYTES));
     drop(recorder);
+    for notice in notices {
+        outcome.message = format!("{} [{notice}]", outcome.message);
+    }
+    if let Some(ending) = sandbox.ending() {
+        outcome = Outcome { exit_code: outcome.exit_code, ..ending };
+    }
 
-    let file = sandbox.read_file(&format!("{}/answer.txt", workspace.output_path), MAX_ANSWER_FILE_BYTES).await?;
-    let answer =
-        file.map_or(stdout, |bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into());
+    let answer = answer::read(sandbox, workspace).await?.ok().flatten().unwrap_or(stdout);
     outcome.answer = (!answer.is_empty()).then_some(answer);
     Ok(outcome)
 }
@@ -49,7 +53,7 @@ struct Recorder<'a> {
 
 impl Recorder<'_> {
     /// Reads nothing while a record is being stored, which holds back a program that prints faster than that.
-    async fn follow(&mut self, sandbox: &Sandbox, request: Request) -> Result<Exit> {
+    async fn follow(&mut self, sandbox: &Sandbox, request: Request) -> Result<(Exit, Vec<String>)> {
         // Only the run's deadline bounds a program's silence.
         let mut exchange = sandbox.ask(request, Duration::MAX);
         let (mut stream, mut due) = (Stream::Stdout, None);
@@ -60,7 +64,9 @@ impl Recorder<'_> {
             };
             match frame {
                 Some(Frame::Json(Response::From(next))) => stream = next,
-                Some(Frame::Json(Response::Finished { exit, .. })) => return Ok(exit),
+                Some(Frame::Json(Response::Finished { exit, notices, .. })) => {
+                    return Ok((exit, sandbox.heed(notices)));
+                }
                 Some(Frame::Bytes(bytes)) if bytes.len() <= CHUNK_BYTES => {
                     self.transcript.push(stream, &bytes);
                     due.get_or_insert_with(|| Instant::now() + GATHER_TIME);

@@ -7,6 +7,7 @@
 
 mod connection;
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::io;
@@ -15,6 +16,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use agentrun_protocol::assignment::Workspace;
+use agentrun_protocol::journal::Outcome;
 use agentrun_protocol::text;
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::net::UnixListener;
@@ -22,14 +24,27 @@ use tokio::sync::mpsc;
 
 use self::connection::{Connection, GRACE, Job};
 pub use self::connection::{Exchange, PATIENCE};
+use crate::conversation::failed;
 use crate::link::frame::Frame;
-use crate::link::{Captured, Command, Exit, KEPT_OUTPUT_BYTES, Listing, MAX_FILE_BYTES, MAX_LISTED, Request, Response};
+use crate::link::{
+    Captured, Command, Exit, KEPT_OUTPUT_BYTES, Listing, MAX_FILE_BYTES, MAX_LISTED, MAX_NOTICES, Notices, Request,
+    Response,
+};
 use crate::settings;
 
 pub const MAX_CAUSE_BYTES: usize = 400;
 
 pub struct Sandbox {
     jobs: mpsc::UnboundedSender<Job>,
+    workspace_full: Cell<bool>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("No such file or directory")]
+    NotFound,
+    #[error("{0}")]
+    Refused(String),
 }
 
 impl Sandbox {
@@ -45,7 +60,7 @@ impl Sandbox {
             let Err(cause) = serve(listener, queue).await;
             cause
         };
-        Ok((Self { jobs }, lost))
+        Ok((Self { jobs, workspace_full: Cell::new(false) }, lost))
     }
 
     /// Must come before every other call. It doesn't wait for the executor.
@@ -65,20 +80,34 @@ impl Sandbox {
         let _ = self.jobs.send(job);
     }
 
-    pub async fn run(&self, command: Command) -> Result<(Captured, Exit)> {
+    pub async fn run(&self, command: Command) -> Result<(Captured, Exit, Vec<String>)> {
         let patience = Duration::from_secs(command.timeout_seconds).saturating_add(GRACE);
         let mut exchange = self.ask(Request::Run(command), patience);
         let (head, tail) = (kept_output(exchange.next().await?)?, kept_output(exchange.next().await?)?);
-        let Frame::Json(Response::Finished { exit, omitted }) = exchange.next().await? else { return Err(nonsense()) };
+        let Frame::Json(Response::Finished { exit, omitted, notices }) = exchange.next().await? else {
+            return Err(nonsense());
+        };
         let exit = match exit {
             Exit::NotStarted(cause) => Exit::NotStarted(text::one_line(&cause, MAX_CAUSE_BYTES)),
             Exit::Code(_) | Exit::Signal(_) | Exit::TimedOut => exit,
         };
-        Ok((Captured { head, omitted, tail }, exit))
+        Ok((Captured { head, omitted, tail }, exit, self.heed(notices)))
+    }
+
+    /// Gives the notices' text, and remembers whether they end the run.
+    pub fn heed(&self, notices: Notices) -> Vec<String> {
+        self.workspace_full.set(self.workspace_full.get() || notices.workspace_full);
+        notices.lines.iter().take(MAX_NOTICES).map(|line| text::one_line(line, MAX_CAUSE_BYTES)).collect()
+    }
+
+    /// How the run ends, if the sandbox has broken a limit for good.
+    pub fn ending(&self) -> Option<Outcome> {
+        let message = "The workspace kept growing beyond its size. Raise spec.sandbox.workspace.size, or write less.";
+        self.workspace_full.get().then(|| failed("WorkspaceFull", message))
     }
 
     /// All of a regular file. A longer one than `max_bytes` is refused.
-    pub async fn read_file(&self, path: &str, max_bytes: usize) -> Result<Result<Vec<u8>, String>> {
+    pub async fn read_file(&self, path: &str, max_bytes: usize) -> Result<Result<Vec<u8>, ReadError>> {
         let max_bytes = max_bytes.min(MAX_FILE_BYTES);
         let mut exchange = self.ask(Request::Read { path: path.into(), max_bytes }, PATIENCE);
         let mut content = Vec::new();
@@ -86,7 +115,8 @@ impl Sandbox {
             match exchange.next().await? {
                 Frame::Bytes(bytes) if (1..=max_bytes - content.len()).contains(&bytes.len()) => content.extend(bytes),
                 Frame::Json(Response::Done) => return Ok(Ok(content)),
-                other => return failure(other),
+                Frame::Json(Response::NotFound) => return Ok(Err(ReadError::NotFound)),
+                other => return Ok(failure(other)?.map_err(ReadError::Refused)),
             }
         }
     }

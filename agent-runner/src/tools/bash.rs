@@ -37,8 +37,11 @@ impl Tool for Bash {
         }
         let timeout_seconds = context.limits.command_timeout_seconds;
         let workspace = context.workspace.path.clone();
-        let (output, exit) = context.sandbox.run(Command { text: self.command, workspace, timeout_seconds }).await?;
-        Ok(describe(&output, &exit, timeout_seconds))
+        let (output, exit, notices) =
+            context.sandbox.run(Command { text: self.command, workspace, timeout_seconds }).await?;
+        Ok(notices
+            .iter()
+            .fold(describe(&output, &exit, timeout_seconds), |output, notice| with_trouble(&output.text, notice)))
     }
 }
 
@@ -55,6 +58,10 @@ fn describe(output: &Captured, exit: &Exit, timeout_seconds: u64) -> Output {
         ),
         Exit::NotStarted(cause) => format!("not started: {cause}"),
     };
+    with_trouble(&text, &trouble)
+}
+
+fn with_trouble(text: &str, trouble: &str) -> Output {
     let newline = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
     Output::error(format!("{text}{newline}[{trouble}]"))
 }

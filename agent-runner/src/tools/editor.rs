@@ -97,7 +97,7 @@ async fn show(sandbox: &Sandbox, path: &str, range: Option<&[i64]>) -> Result<Ou
 }
 
 async fn change(sandbox: &Sandbox, path: &str, edit: impl FnOnce(&[u8]) -> Result<Edit, String>) -> Result<Output> {
-    let file = sandbox.read_file(path, MAX_FILE_BYTES).await?;
+    let file = sandbox.read_file(path, MAX_FILE_BYTES).await?.map_err(|cause| cause.to_string());
     match file.and_then(|file| view::require_text(path, &file).and_then(|()| edit(&file))) {
         Ok(edit) => write(sandbox, path, &edit.bytes, format!("Changed {path}:\n{}", edit.excerpt())).await,
         Err(mistake) => Ok(Output::error(format!("{path} was not changed: {mistake}"))),

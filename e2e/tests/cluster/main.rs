@@ -15,4 +15,5 @@ mod lifecycle;
 mod limits;
 mod models;
 mod programs;
+mod resources;
 mod tools;

@@ -72,6 +72,7 @@ async fn in_the_least_image_a_time_out_kills_one_command_and_the_editor_works() 
             (bash("trap '' TERM; (setsid sleep 600 & echo $! >pid); echo so far; sleep 600"), "so far\n[timed out"),
             (bash("read p <pid && while [ -e /proc/$p ]; do sleep 0.1; done && kill $EARLIER && echo fine"), "fine"),
             (editor(json!({"command": "insert", "path": "/tmp/pid", "insert_line": 0, "new_str": "a"})), "1\ta\n"),
+            (bash("while :; do :; done & while :; do echo y; done"), "[timed out after 5 s"),
             (python("print(1)"), "no python3"),
         ];
         check(t, json!({"limits": {"commandTimeoutSeconds": 5}}), steps).await;
