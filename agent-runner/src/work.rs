@@ -51,6 +51,9 @@ impl Attempt<'_> {
         {
             outcome.answer = answer::salvage(self, spec).await?;
         }
+        if journal.conversation().progress().inputs.is_some() && outcome.reason != "NotIsolated" {
+            transfer::write_changes(self.sandbox, self.assignment, &mut outcome).await?;
+        }
         Ok(with_outputs(outcome, transfer::export(self.client, self.sandbox, self.assignment).await?))
     }
 

@@ -1,5 +1,6 @@
 //! Archives between the gateway and the pod. None is ever held whole, so an outage repeats all of a transfer.
 
+mod changes;
 mod inputs;
 mod outputs;
 
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use agentrun_protocol::archive::Stats;
 use agentrun_protocol::text;
+pub use changes::write_changes;
 pub use inputs::{fetch, stage};
 pub use outputs::export;
 

@@ -4,6 +4,7 @@
 
 mod agent;
 mod answers;
+mod changes;
 mod compaction;
 mod durability;
 mod endings;

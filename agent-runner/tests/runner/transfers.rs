@@ -26,7 +26,7 @@ fn give(gateway: &Gateway, directory: &str, files: &[(&str, &[u8])]) {
     });
 }
 
-fn outputs(gateway: &Gateway) -> TempDir {
+pub fn outputs(gateway: &Gateway) -> TempDir {
     let (folder, stored) = (TempDir::new().unwrap(), gateway.run().outputs.clone().unwrap());
     archive::unpack(&stored[..], folder.path(), Links::Verbatim, Limits::FILES).unwrap();
     folder

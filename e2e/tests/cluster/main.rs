@@ -9,6 +9,7 @@ mod blocked;
 mod cli;
 mod containment;
 mod examples;
+mod fetch;
 mod files;
 mod harness;
 mod lifecycle;

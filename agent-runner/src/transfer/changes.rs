@@ -1,0 +1,84 @@
+//! `changes.patch`: what the run did to its git inputs.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use agentrun_protocol::assignment::Assignment;
+use agentrun_protocol::journal::Outcome;
+use agentrun_protocol::{pod, text};
+use anyhow::Result;
+use tokio::time::timeout;
+
+use crate::link::frame::Frame;
+use crate::link::{Exit, Request, Response};
+use crate::sandbox::{self, MAX_CAUSE_BYTES, Sandbox};
+
+const SCRIPT: &str = include_str!("changes.sh");
+const FILE: &str = "changes.patch";
+/// For all repositories together. A repository's own settings can make git run anything.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+const MAX_TROUBLES: usize = 3;
+
+/// Writes the patch if the run has git inputs. Trouble is added to the outcome's message, and changes nothing else.
+pub async fn write_changes(sandbox: &Sandbox, assignment: &Assignment, outcome: &mut Outcome) -> Result<()> {
+    if !assignment.inputs.iter().any(|input| input.git) {
+        return Ok(());
+    }
+    let troubles = timeout(TIME_LIMIT, write(sandbox, assignment)).await;
+    let troubles = troubles.unwrap_or_else(|_| Ok(vec![format!("git took over {} s", TIME_LIMIT.as_secs())]))?;
+    if !troubles.is_empty() {
+        let causes = troubles[..troubles.len().min(MAX_TROUBLES)].join("; ");
+        outcome.message = format!("{}. {FILE} is incomplete: {causes}.", outcome.message.trim_end_matches('.'));
+    }
+    sandbox.quiesce().await
+}
+
+async fn write(sandbox: &Sandbox, Assignment { workspace, inputs, .. }: &Assignment) -> Result<Vec<String>> {
+    let patch = format!("{}/{FILE}", workspace.output_path);
+    if let Err(cause) = sandbox.write_file(&patch, b"").await? {
+        return Ok(vec![cause]);
+    }
+    let place = |directory: &str| Path::new(&workspace.input_path).join(directory).components().collect::<PathBuf>();
+    let mut roots: Vec<_> = inputs.iter().filter(|input| input.git).map(|input| place(&input.directory)).collect();
+    roots.sort();
+    roots.dedup();
+    let home = Path::new(&workspace.path).join(pod::HOME_DIR);
+    let foreign = [workspace.output_path.as_ref(), patch.as_ref(), home.as_path()];
+
+    let mut troubles = Vec::new();
+    for root in &roots {
+        let within = |path: &Path, outer: &Path| {
+            Some(path.strip_prefix(outer).ok()?.display().to_string()).filter(|relative| !relative.is_empty())
+        };
+        let prefix = within(root, workspace.input_path.as_ref()).filter(|_| roots.len() > 1);
+        let prefix = prefix.map(|directory| directory + "/").unwrap_or_default();
+        let excluded = foreign.into_iter().chain(roots.iter().map(PathBuf::as_path));
+        let excluded = excluded.filter_map(|path| Some(format!(":(exclude,literal){}", within(path, root)?)));
+        let name = root.display().to_string();
+        let argv = ["sh", "-c", SCRIPT, "sh", &patch, &name, &prefix].map(String::from).into_iter().chain(excluded);
+        if let Err(cause) = run(sandbox, argv.collect()).await? {
+            troubles.push(format!("{name}: {cause}"));
+        }
+    }
+    Ok(troubles)
+}
+
+/// A failure is explained by the start of what was printed.
+async fn run(sandbox: &Sandbox, argv: Vec<String>) -> Result<Result<(), String>> {
+    let mut exchange = sandbox.ask(Request::Program { argv, directory: "/".into() }, Duration::MAX);
+    let mut printed = Vec::new();
+    let cause = loop {
+        match exchange.next().await? {
+            Frame::Bytes(bytes) => printed.extend(bytes.iter().take(MAX_CAUSE_BYTES - printed.len())),
+            Frame::Json(Response::From(_)) => {}
+            Frame::Json(Response::Finished { exit: Exit::Code(0), .. }) => return Ok(Ok(())),
+            Frame::Json(Response::Finished { exit: Exit::NotStarted(cause), .. }) => break format!("sh: {cause}"),
+            Frame::Json(Response::Finished { notices, .. }) if printed.is_empty() => {
+                break notices.lines.into_iter().next().unwrap_or_else(|| "git failed".into());
+            }
+            Frame::Json(Response::Finished { .. }) => break String::from_utf8_lossy(&printed).into(),
+            Frame::Json(_) => return Err(sandbox::nonsense()),
+        }
+    };
+    Ok(Err(text::one_line(cause.trim(), MAX_CAUSE_BYTES)))
+}

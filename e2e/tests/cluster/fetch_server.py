@@ -1,0 +1,51 @@
+"""Serves a file and a repository, to anyone under /open and for the token under /private."""
+
+import base64
+import http.server
+import os
+import subprocess
+
+TOKEN = os.environ["TOKEN"]
+ACCEPTED = [f"Bearer {TOKEN}", "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()]
+HISTORY = """
+git init -q -b main /tmp/repo; cd /tmp/repo
+for version in first tagged branched latest; do
+  echo $version >version; git add .; git commit -qm $version
+  case $version in tagged) git tag -am v1 v1 ;; branched) git branch side ;; esac
+done
+git rev-parse HEAD~3
+"""
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        _, area, rest = self.path.split("/", 2)
+        path, _, query = rest.partition("?")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if area == "private" and self.headers.get("Authorization") not in ACCEPTED:
+            return self.send_error(401)
+        if path == "data.csv":
+            reply = b"\r\na,b\n"
+        elif path.startswith("repo/"):
+            variables = {
+                "GIT_PROJECT_ROOT": "/tmp",
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+                "PATH_INFO": "/" + path,
+                "QUERY_STRING": query,
+                "REQUEST_METHOD": self.command,
+                "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            }
+            backend = ["git", "http-backend"]
+            reply = subprocess.run(backend, input=body, env=os.environ | variables, stdout=subprocess.PIPE).stdout
+        else:
+            return self.send_error(404)
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+
+    do_POST = do_GET
+
+
+for role in "AUTHOR", "COMMITTER":
+    os.environ.update({f"GIT_{role}_NAME": "a", f"GIT_{role}_EMAIL": "a@example.com"})
+subprocess.run(["sh", "-ec", HISTORY], check=True)
+http.server.ThreadingHTTPServer(("", 8080), Handler).serve_forever()
