@@ -1,6 +1,6 @@
 //! How commands behave, under bash and under `sh`. `AGENTRUN_TEST_SHELL` names one more shell to try.
 
-use agentrun_protocol::pod::ENV_MAX_PROCESSES;
+use agentrun_protocol::pod::{ENV_MAX_PROCESSES, ENV_WORKSPACE_BYTES};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::gateway::Gateway;
@@ -34,6 +34,23 @@ async fn check_within(timeout_seconds: u64, steps: &[(&str, &str)]) {
 
 async fn check(steps: &[(&str, &str)]) {
     check_within(30, steps).await
+}
+
+#[tokio::test]
+async fn a_limit_that_is_met_between_commands_is_told_with_the_next_result() {
+    let job = "{ until [ -e go ]; do sleep 0.01; done; head -c 1536K /dev/zero; sleep 600; } >big & printf $! >pid";
+    let gateway = Gateway::start([bash(job)]).await;
+    let mut pod = Pod::without_executor(&gateway);
+    pod.start_executor(&[(ENV_WORKSPACE_BYTES, "1048576")]).await;
+    gateway.until("the second model call", |run| run.model_requests.len() == 2).await;
+    std::fs::write(gateway.workspace.path().join("go"), "").unwrap();
+    let process = format!("/proc/{}", gateway.file("pid").unwrap());
+    until("the writer to be killed", || !std::path::Path::new(&process).exists()).await;
+    [bash("rm big; echo freed"), bash("true"), submit("")].into_iter().for_each(|reply| gateway.reply(reply));
+    pod.ends().await;
+    let results = gateway.run().results();
+    assert!(results[1].starts_with("freed\n[the workspace is full: the limit is 1 MiB"), "{results:?}");
+    assert_eq!([&results[0], &results[2]], [NOTHING; 2]);
 }
 
 #[tokio::test]
