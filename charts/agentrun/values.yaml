@@ -15,6 +15,9 @@ namespaces: []
 # The StorageClass for workspaces and the store. Empty means the cluster's default.
 storageClassName: ""
 
+# How long a run waits, as NodeLost, for its pod on an unreachable node to be removed. Then it fails.
+nodeLostTimeoutSeconds: 3600
+
 # A level such as debug, or a list such as info,kube=debug.
 logLevel: info
 

@@ -14,5 +14,9 @@ pub const PARENT_UID: &str = "agentrun.dev/parent-uid";
 pub const DATA_ROOT: &str = "agentrun.dev/data-root";
 /// An annotation on a fetcher: the input that it fetches.
 pub const FETCHES: &str = "agentrun.dev/fetches";
+/// An annotation on a run: its first UID and a hash of its work, by which a restored copy finds its data.
+pub const DATA_ID: &str = "agentrun.dev/data-id";
+/// An annotation on a child that may have existed before, and should look for its journal before it gets a pod.
+pub const RECOVER: &str = "agentrun.dev/recover";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "agentrun";

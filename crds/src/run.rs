@@ -10,7 +10,7 @@ use crate::common::rule;
 use crate::{AgentRunStatus, AgentSpec, Cause, Decimal, Input, ModelSpec, SandboxSpec};
 
 /// The fields of the spec that may change after creation. All others define the work.
-pub const MUTABLE_FIELDS: &[&str] = &["cancel", "limits"];
+pub const MUTABLE_FIELDS: &[&str] = &["cancel", "limits", "suspend", "ttlSecondsAfterFinished"];
 
 /// The task, the model and the sandbox.
 #[skip_serializing_none]
@@ -53,6 +53,16 @@ pub struct AgentRunSpec {
     pub limits: Option<Limits>,
     /// Set this to end the run as Cancelled. Its outputs are kept. Once that has begun, it can't be undone.
     pub cancel: Option<bool>,
+    /// While this is true the run has no pod. Setting it interrupts the command that is running, and time spent
+    /// suspended does not count against the deadline.
+    pub suspend: Option<bool>,
+    /// What a run does when it loses its pod and can't go on from where it was, because it is a command or its
+    /// workspace is ephemeral. Fail, the default, ends it as Interrupted. Restart begins the work again, and
+    /// what was spent still counts.
+    pub on_interruption: Option<OnInterruption>,
+    /// Delete this object so long after the run ends. A GitOps tool would then create it, and pay for it, again.
+    #[schemars(range(min = 0))]
+    pub ttl_seconds_after_finished: Option<i32>,
 }
 
 #[skip_serializing_none]
@@ -78,6 +88,12 @@ pub struct Limits {
     /// evicted does not count.
     #[schemars(range(min = 1, max = 100))]
     pub max_attempts: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnInterruption {
+    Fail,
+    Restart,
 }
 
 impl Limits {
@@ -117,9 +133,17 @@ impl AgentRun {
         (self.spec.cancel == Some(true)).then(|| Cause::new("Cancelled", "The run was cancelled."))
     }
 
+    /// `None` while the clock is stopped: before the run starts, and while it is suspended.
     pub fn deadline(&self) -> Option<Timestamp> {
-        let allowed = SignedDuration::from_secs(self.spec.limits.as_ref()?.deadline_seconds?.into());
-        self.state().start_time.as_ref()?.0.checked_add(allowed).ok()
+        let status = self.state();
+        let allowed = i64::from(self.spec.limits.as_ref()?.deadline_seconds?) + status.suspended_seconds.unwrap_or(0);
+        let start = status.start_time.as_ref().filter(|_| status.suspend_time.is_none())?;
+        start.0.checked_add(SignedDuration::from_secs(allowed)).ok()
+    }
+
+    /// Whether this is a copy, with a new UID, of an object that had data.
+    pub fn is_restored(&self) -> bool {
+        self.state().data_id.is_some() && self.state().data_id != self.metadata.uid
     }
 
     /// The status, which is empty until the controller has seen the run.

@@ -146,6 +146,9 @@ pub struct Workspace {
     /// The claim's StorageClass. The default is the chart's, or else the cluster's.
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub storage_class_name: Option<String>,
+    /// When the claim that is made for the run goes. UntilDeleted, the default: with the AgentRun. Never: when the
+    /// run ends. OnFailure: when it succeeds, or else with the AgentRun. Always: when you delete the claim.
+    pub retain: Option<Retain>,
     /// Where the volume is mounted, and where commands start. The default is /workspace.
     #[schemars(length(max = 256))]
     #[x_kube(validation = mount_path_rule())]
@@ -158,6 +161,15 @@ pub struct Workspace {
     #[schemars(length(max = 512))]
     #[x_kube(validation = mount_path_rule())]
     pub output_path: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Retain {
+    Never,
+    OnFailure,
+    #[default]
+    UntilDeleted,
+    Always,
 }
 
 #[skip_serializing_none]
@@ -248,6 +260,10 @@ impl SandboxSettings {
 
     pub fn egress_rules(&self) -> &[EgressRule] {
         self.egress.as_ref().and_then(|egress| egress.allow.as_deref()).unwrap_or_default()
+    }
+
+    pub fn retain(&self) -> Retain {
+        self.workspace.as_ref().and_then(|workspace| workspace.retain).unwrap_or_default()
     }
 
     pub fn is_root(&self) -> bool {

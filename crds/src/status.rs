@@ -44,6 +44,10 @@ pub struct AgentRunStatus {
     pub uploads: Option<Vec<String>>,
     /// When the run's sandbox first ran.
     pub start_time: Option<Time>,
+    /// Since when the run has been suspended.
+    pub suspend_time: Option<Time>,
+    /// How long earlier suspensions lasted.
+    pub suspended_seconds: Option<i64>,
     /// When the run ended.
     pub completion_time: Option<Time>,
     /// How many pods the run has had.
@@ -73,6 +77,9 @@ pub struct AgentRunStatus {
     /// The UID that the run first had.
     #[serde(rename = "dataID")]
     pub data_id: Option<String>,
+    /// Set for a run that may have existed before, as one restored from a backup has: false until the gateway has
+    /// filled in this status from the store, and then true.
+    pub recovered: Option<bool>,
 }
 
 impl AgentRunStatus {

@@ -25,6 +25,9 @@ pub struct Assignment {
     /// Whether the run has any egress rule. If not, the proxy denies all without asking.
     #[serde(default)]
     pub egress: bool,
+    /// Whether work that can't be resumed begins again, rather than ending as interrupted.
+    #[serde(default)]
+    pub restart: bool,
     pub controls: Controls,
 }
 

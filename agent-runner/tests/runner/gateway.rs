@@ -79,6 +79,7 @@ impl Gateway {
             interruption: None,
             allow_unverified: false,
             egress: false,
+            restart: false,
             controls: Controls {
                 limits: Limits { max_steps: 100, command_timeout_seconds: 600, ..Limits::default() },
                 ..Controls::default()

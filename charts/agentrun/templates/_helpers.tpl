@@ -46,6 +46,7 @@ sandbox:
   {{- toYaml (mergeOverwrite $defaults (deepCopy .Values.sandbox)) | nindent 2 }}
 policy:
   {{- toYaml .Values.policy | nindent 2 }}
+nodeLostTimeoutSeconds: {{ int .Values.nodeLostTimeoutSeconds }}
 store:
   path: /var/lib/agentrun
 {{- end }}

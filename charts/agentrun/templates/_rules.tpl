@@ -2,11 +2,11 @@
 {{- define "agentrun.rules" -}}
 controller:
   served:
-    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, create]}
+    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
     - {apiGroups: [agentrun.dev], resources: [modelendpoints, sandboxprofiles], verbs: [get]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
-    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, delete]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
     - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
     - {apiGroups: [""], resources: [events], verbs: [list, create]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create]}

@@ -9,7 +9,7 @@ use crate::context::{Context, Hindrance, post_params};
 use crate::names;
 
 /// The object that children belong to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Parent {
     pub namespace: String,
     pub owner: OwnerReference,
@@ -17,6 +17,8 @@ pub struct Parent {
     pub root: String,
     /// What its children's names begin with.
     pub prefix: String,
+    /// Whether its children may have existed before.
+    pub recovered: bool,
 }
 
 impl Parent {
@@ -28,6 +30,7 @@ impl Parent {
             root: data_path.split('/').take(ROOT_PARTS).collect::<Vec<_>>().join("/"),
             // From the folder and not the UID, so that a parent that is made again has the same children.
             prefix: names::claim(&run.name_any(), &names::hash(data_path)),
+            recovered: run.state().recovered.is_some(),
         })
     }
 
@@ -37,6 +40,7 @@ impl Parent {
         child.metadata.owner_references = Some(vec![self.owner.clone()]);
         child.labels_mut().insert(labels::PARENT_UID.into(), self.owner.uid.clone());
         child.annotations_mut().insert(labels::DATA_ROOT.into(), self.root.clone());
+        child.annotations_mut().extend(self.recovered.then(|| (labels::RECOVER.into(), "true".into())));
         child
     }
 }

@@ -1,16 +1,30 @@
 //! What every reconciler is given.
 
+use std::fmt::Debug;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use agentrun_service::cache::Cache;
 use agentrun_service::config::{Config, Gateway};
+use agentrun_service::status::has_code;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Service;
-use kube::api::PostParams;
-use kube::{Api, Client, Resource};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 pub const FIELD_MANAGER: &str = "agentrun-controller";
+
+pub trait Namespaced:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug
+{
+}
+
+impl<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug> Namespaced
+    for K
+{
+}
 
 pub struct Context {
     pub client: Client,
@@ -21,6 +35,27 @@ pub struct Context {
 impl Context {
     pub fn new(client: Client, config: Config) -> Self {
         Self { client, config, gateway_address: Cache::new(Duration::from_secs(10)) }
+    }
+
+    /// Deletes the object if it is there and, where a UID is given, still the same one.
+    pub async fn delete<K: Namespaced>(&self, namespace: &str, name: &str, uid: Option<String>) -> kube::Result<()> {
+        let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
+        match self.api::<K>(namespace).delete(name, &params).await {
+            Err(error) if !has_code(&error, 404) && !has_code(&error, 409) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn annotate<K: Namespaced>(&self, object: &K, key: &str, value: &str) -> kube::Result<()> {
+        self.patch_metadata(object, json!({"annotations": {key: value}})).await
+    }
+
+    /// Fails if the name has passed to another object.
+    pub async fn patch_metadata<K: Namespaced>(&self, object: &K, mut metadata: Value) -> kube::Result<()> {
+        metadata["uid"] = json!(object.uid());
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let api = self.api::<K>(&object.namespace().unwrap_or_default());
+        api.patch_metadata(&object.name_any(), &params, &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
     }
 
     /// The cluster IP of the gateway's Service.
@@ -40,7 +75,7 @@ impl Context {
         Ok(address)
     }
 
-    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
+    pub fn api<K: Namespaced>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }
 }

@@ -4,6 +4,7 @@ mod child;
 mod context;
 mod events;
 mod fetch;
+mod identity;
 mod isolation;
 mod names;
 mod pod;

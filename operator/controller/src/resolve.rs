@@ -1,21 +1,18 @@
 //! Fills in a run's settings from what it refers to, and says which of those things is missing.
 
-use std::fmt::Debug;
 use std::path::Path;
 
 use agentrun_crds::{
     AgentRun, Cause, ModelEndpoint, ModelEndpointSpec, Resolved, SandboxProfile, SandboxSettings, SandboxSpec,
 };
 use agentrun_service::secrets;
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use kube::core::DeserializeGuard;
-use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::context::{Context, Hindrance};
+use crate::context::{Context, Hindrance, Namespaced};
 use crate::{fetch, sources};
 
 pub const WAITING_FOR_RUN: &str = "WaitingForRun";
@@ -118,10 +115,12 @@ fn conflict(settings: &SandboxSettings) -> Option<String> {
 }
 
 /// The object that a run names, or `reason` if it is missing.
-pub async fn referred<K>(context: &Context, namespace: &str, name: &str, reason: &str) -> Result<K, Hindrance>
-where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
+pub async fn referred<K: Namespaced>(
+    context: &Context,
+    namespace: &str,
+    name: &str,
+    reason: &str,
+) -> Result<K, Hindrance> {
     let kind = K::kind(&());
     match context.api::<DeserializeGuard<K>>(namespace).get_opt(name).await? {
         Some(DeserializeGuard(Ok(object))) => Ok(object),

@@ -72,6 +72,7 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
         allow_unverified: config.policy.allow_unverified,
         egress: !sandbox.egress_rules().is_empty(),
+        restart: run.spec.on_interruption == Some(crds::OnInterruption::Restart),
         controls: controls(run),
     })
 }

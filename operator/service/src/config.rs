@@ -30,6 +30,8 @@ pub struct Config {
     pub sandbox: SandboxSettings,
     pub store: Store,
     pub policy: Policy,
+    /// How long a run waits for a pod on a lost node to go.
+    pub node_lost_timeout_seconds: u32,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -2,8 +2,8 @@
 //! any other, so that the run that uses the files needs no network and never sees the credential.
 
 use agentrun_crds::{
-    AgentRun, AgentRunSpec, Egress, EgressRule, Input, Limits, SandboxSettings, SandboxSpec, SecretKeyRef, Workspace,
-    labels,
+    AgentRun, AgentRunSpec, Egress, EgressRule, Input, Limits, OnInterruption, SandboxSettings, SandboxSpec,
+    SecretKeyRef, Workspace, labels,
 };
 use agentrun_service::policy::Policy;
 use kube::ResourceExt;
@@ -52,6 +52,7 @@ fn spec(input: &Input, like: &SandboxSettings, policy: &Policy) -> Option<AgentR
         command: Some(["bash", "-c", SCRIPT, "fetch", kind, address, &detail].map(Into::into).into()),
         sandbox: Some(SandboxSpec { profile_ref: None, settings }),
         limits: Some(Limits { deadline_seconds: Some(DEADLINE_SECONDS), ..Limits::default() }),
+        on_interruption: Some(OnInterruption::Restart),
         ..AgentRunSpec::default()
     })
 }
@@ -74,11 +75,9 @@ mod tests {
 
     #[test]
     fn only_an_unaltered_fetcher_gets_the_credential() {
-        let parent =
-            Parent { namespace: "ns".into(), owner: Default::default(), root: String::new(), prefix: "p".into() };
         let input = json!({"git": {"url": "https://git.example.com/r"}, "secretRef": {"name": "s", "key": "k"}});
         let (input, policy) = (serde_json::from_value(input).unwrap(), Policy::default());
-        let fetcher = child(&parent, &input, &SandboxSettings::default(), &policy).unwrap();
+        let fetcher = child(&Parent::default(), &input, &SandboxSettings::default(), &policy).unwrap();
         assert_eq!(credential(&fetcher, &policy).unwrap().name, "s");
 
         let edits: [fn(&mut AgentRunSpec); 2] = [

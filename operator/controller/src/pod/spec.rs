@@ -38,6 +38,8 @@ const ROOT_CAPABILITIES: [&str; 9] =
 pub fn labels(settings: &SandboxSettings) -> BTreeMap<String, String> {
     let mut all = settings.pod_labels.clone().unwrap_or_default();
     all.extend(MESH_LABELS.map(|(key, value)| (key.into(), value.into())));
+    // A restored pod would be nobody's, and would hold its run's volume.
+    all.insert("velero.io/exclude-from-backup".into(), "true".into());
     all.insert(labels::SANDBOX.into(), "true".into());
     all.insert(labels::MANAGED_BY.into(), labels::MANAGER.into());
     all

@@ -11,6 +11,9 @@ pub const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(4);
 /// After this long without containers, the pod's Events are worth reading.
 pub const SLOW_START: SignedDuration = SignedDuration::from_secs(10);
 
+/// A kubelet that is alive removes a deleted pod well within this time after its grace period.
+pub const NODE_GRACE: SignedDuration = SignedDuration::from_secs(30);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
     Starting,
@@ -45,11 +48,28 @@ pub fn classify(pod: &Pod, warning: Option<&str>, now: Timestamp) -> State {
         return ending;
     }
     if !containers.is_empty() && containers.iter().all(|c| c.state.as_ref().is_some_and(|s| s.running.is_some())) {
-        return State::Running;
+        // The containers have no probes, so they are ready and the pod is not only if its kubelet has gone silent.
+        let says = |kind, value| condition(status, kind).is_some_and(|condition| condition.status == value);
+        return if says("ContainersReady", "True") && says("Ready", "False") {
+            State::Blocked(node_lost(pod))
+        } else {
+            State::Running
+        };
     }
     let stuck = || warning.map(|warning| Cause::new("PodStuck", format!("The pod can't start: {warning}")));
     let obstacle = containers.iter().find_map(waiting).or_else(|| unschedulable(status, now)).or_else(stuck);
     obstacle.map_or(State::Starting, State::Blocked)
+}
+
+pub fn node_lost(pod: &Pod) -> Cause {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default();
+    let name = pod.metadata.name.as_deref().unwrap_or_default();
+    let message = format!(
+        "Node {node} does not answer for pod {name}, which may still be running. If the node is really down, an \
+         administrator can release the run: kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute, \
+         or delete the node."
+    );
+    Cause::new("NodeLost", message)
 }
 
 pub fn deleted() -> Cause {

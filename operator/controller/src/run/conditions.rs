@@ -8,6 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use crate::isolation::NOT_ISOLATED;
 use crate::resolve::{FETCHING, WAITING_FOR_RUN, WAITING_FOR_UPLOAD};
 
+pub const RECOVERING: &str = "Recovering";
+pub const SUSPENDED: &str = "Suspended";
 pub const STOPPING: &str = "Stopping";
 pub const STARTING: &str = "Starting";
 pub const WORKING: &str = "Working";
@@ -20,7 +22,7 @@ pub fn show(status: &mut AgentRunStatus, phase: Phase, cause: Cause) {
 
 /// Whether the status tells of something gone wrong, and not of the usual course of a run.
 pub fn is_trouble(status: &AgentRunStatus) -> bool {
-    let usual = [STARTING, WORKING, STOPPING, FETCHING, WAITING_FOR_RUN, WAITING_FOR_UPLOAD];
+    let usual = [RECOVERING, SUSPENDED, STARTING, WORKING, STOPPING, FETCHING, WAITING_FOR_RUN, WAITING_FOR_UPLOAD];
     status.phase != Some(Phase::Succeeded) && status.reason.as_deref().is_some_and(|reason| !usual.contains(&reason))
 }
 

@@ -1,11 +1,12 @@
 //! Creates an attempt's pod, after the policy and the claim that it needs.
 
-use agentrun_crds::{AgentRun, labels};
+use agentrun_crds::{AgentRun, Retain, labels};
 use agentrun_service::status::has_code;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DeleteParams, Preconditions};
 use kube::{Resource, ResourceExt};
+use serde_json::json;
 
 use super::observe::Observed;
 use crate::context::{Context, Hindrance, post_params};
@@ -57,8 +58,7 @@ pub async fn launch(context: &Context, seen: &Observed) -> Result<(Pod, Option<S
         return Ok((earlier, None));
     }
     // Another release of the controller may have asked for this pod, so only a fresh one can be judged.
-    let same = Preconditions { uid: earlier.uid(), resource_version: None };
-    pods.delete(name, &DeleteParams::default().preconditions(same)).await?;
+    context.delete::<Pod>(&namespace, name, earlier.uid()).await?;
     Err(Hindrance::blocked("PodReplaced", format!("Pod {name} is not as asked for, and is being made again.")))
 }
 
@@ -91,15 +91,22 @@ async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'
             format!("{KIND} {name} was deleted, and the run's files with it."),
         ));
     }
+    let mut metadata = owned(run, name);
+    metadata.owner_references.take_if(|_| blueprint.settings.retain() == Retain::Always);
     let Some(found) = found else {
-        let claim = PersistentVolumeClaim { metadata: owned(run, name), spec: Some(wanted), status: None };
+        let claim = PersistentVolumeClaim { metadata, spec: Some(wanted), status: None };
         return match claims.create(&post_params(), &claim).await {
             Err(error) if !has_code(&error, 409) => Err(Hindrance::refusal(KIND, error)),
             _ => Ok(()),
         };
     };
     if !is_owned(&found, run) {
-        return Err(Hindrance::in_the_way(KIND, name));
+        // The name holds the run's first UID, so a claim of ours with that name was restored along with the run.
+        if !(run.is_restored() && found.labels().contains_key(labels::RUN_UID)) {
+            return Err(Hindrance::in_the_way(KIND, name));
+        }
+        let adoption = json!({"labels": metadata.labels, "ownerReferences": metadata.owner_references});
+        return Ok(context.patch_metadata(&found, adoption).await?);
     }
     // A claim that never got a volume holds no data, so it can make way for a corrected storage class.
     let spec = found.spec.clone().unwrap_or_default();

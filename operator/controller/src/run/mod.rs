@@ -8,15 +8,15 @@ mod observe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Cause, labels};
+use agentrun_crds::{AgentRun, AgentRunStatus, Cause, MUTABLE_FIELDS, labels};
 use agentrun_service::config::{READER_PORT, Scope};
 use agentrun_service::status::{self, has_code};
 use futures::StreamExt;
 use futures::channel::mpsc;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
 use kube::runtime::controller::{self, Action};
@@ -31,7 +31,7 @@ use self::decide::{Step, decide};
 use self::observe::Caches;
 use crate::context::{Context, FIELD_MANAGER, Hindrance};
 use crate::resolve::{FETCHING, WAITING_FOR_RUN};
-use crate::{events, sources};
+use crate::{events, identity, sources};
 
 const CONCURRENT_PASSES: u16 = 16;
 /// The client has no read time-out, and a pass that hung would hold its run for ever.
@@ -133,8 +133,22 @@ impl Reconciler {
         let mut seen = observe::observe(&self.context, &self.caches, run).await?;
         loop {
             match decide(&seen) {
-                Step::Rest => return Ok(Action::await_change()),
-                Step::Recheck(delay) => return Ok(Action::requeue(delay)),
+                Step::Rest => return self.stamp(&seen.run).await.map(|()| Action::await_change()),
+                Step::Recheck(delay) => return self.stamp(&seen.run).await.map(|()| Action::requeue(delay)),
+                Step::DeleteClaim => {
+                    let name = seen.run.state().claim_name.as_deref().unwrap_or_default();
+                    self.context
+                        .delete::<PersistentVolumeClaim>(&seen.run.namespace().unwrap_or_default(), name, None)
+                        .await?;
+                    seen.claim_deleted = true;
+                }
+                Step::DeleteRun => {
+                    let run = &seen.run;
+                    self.context
+                        .delete::<AgentRun>(&run.namespace().unwrap_or_default(), &run.name_any(), run.uid())
+                        .await?;
+                    return Ok(Action::await_change());
+                }
                 Step::Write(status) => seen.run = self.write(&seen.run, *status).await?,
                 Step::Launch => {
                     let launched = Hindrance::split(launch::launch(&self.context, &seen).await)?;
@@ -183,11 +197,16 @@ impl Reconciler {
     }
 
     async fn delete(&self, pod: &mut Pod) -> Result<(), Error> {
-        let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
-        let api = self.context.api::<Pod>(&pod.namespace().unwrap_or_default());
-        match api.delete(&pod.name_any(), &DeleteParams::default().preconditions(preconditions)).await {
-            Err(error) if !has_code(&error, 404) => return Err(error.into()),
-            _ => pod.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now())),
+        self.context.delete::<Pod>(&pod.namespace().unwrap_or_default(), &pod.name_any(), pod.uid()).await?;
+        pod.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::now()));
+        Ok(())
+    }
+
+    /// This comes last in a pass, so that it doesn't delay the pod.
+    async fn stamp(&self, run: &AgentRun) -> Result<(), Error> {
+        let id = run.state().data_id.as_ref().filter(|_| run.metadata.deletion_timestamp.is_none());
+        if let Some(stamp) = id.and_then(|id| identity::missing_stamp(run, &run.spec, MUTABLE_FIELDS, id)) {
+            self.context.annotate(run, labels::DATA_ID, &stamp).await?;
         }
         Ok(())
     }

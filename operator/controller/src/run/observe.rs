@@ -1,7 +1,7 @@
 //! Gathers what a decision rests on. Any of it may be stale, except that a pod is never missing by mistake.
 
 use agentrun_crds::{AgentRun, Cause, Resolved, labels};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
@@ -10,7 +10,7 @@ use kube::runtime::reflector::Store;
 use super::conditions;
 use crate::context::{Context, Hindrance};
 use crate::isolation::{grants, network_policy};
-use crate::{events, pod, resolve};
+use crate::{events, names, pod, resolve};
 
 pub struct Caches {
     pub pods: Store<Pod>,
@@ -29,6 +29,9 @@ pub struct Observed {
     /// What is wrong with the run's isolation.
     pub finding: Option<String>,
     pub allow_unverified: bool,
+    pub node_lost_timeout: SignedDuration,
+    /// Whether this pass has deleted the run's claim.
+    pub claim_deleted: bool,
     /// The last warning Event of a pod that is slow to start.
     pub warning: Option<String>,
     pub now: Timestamp,
@@ -51,7 +54,16 @@ impl Observed {
 pub fn wants_resolution(run: &AgentRun) -> bool {
     let status = run.state();
     status.result.is_none()
+        && (run.spec.suspend != Some(true) || status.stop.is_some())
         && (status.resolved.is_none() || (status.start_time.is_none() && conditions::is_trouble(status)))
+}
+
+/// The pod whose absence would start a new attempt: the one at work, or the one that was last given up.
+pub fn must_not_miss(run: &AgentRun) -> Option<String> {
+    let status = run.state();
+    let may_exist = status.pod_uid.is_some() || status.pod_name.is_none();
+    let attempt = status.attempts.filter(|_| may_exist && status.result.is_none())?;
+    Some(status.pod_name.clone().unwrap_or(names::pod(&run.name_any(), status.data_id.as_ref()?, attempt)))
 }
 
 pub async fn observe(context: &Context, caches: &Caches, run: AgentRun) -> kube::Result<Observed> {
@@ -60,11 +72,12 @@ pub async fn observe(context: &Context, caches: &Caches, run: AgentRun) -> kube:
     let belongs = |pod: &Pod| pod.labels().get(labels::RUN_UID) == run.metadata.uid.as_ref();
     let mut pods: Vec<Pod> = caches.pods.state_filter(belongs).iter().map(|pod| Pod::clone(pod)).collect();
 
-    if let (Some(name), Some(uid), None) = (&status.pod_name, &status.pod_uid, &status.result)
-        && !pods.iter().any(|pod| pod.metadata.uid.as_ref() == Some(uid))
-    {
-        let live = context.api::<Pod>(&run.namespace().unwrap_or_default()).get_opt(name).await?;
-        pods.extend(live.filter(|pod| pod.metadata.uid.as_ref() == Some(uid)));
+    let is_cached = |name: &String, pod: &Pod| {
+        pod.metadata.name.as_ref() == Some(name) && (status.pod_uid.is_none() || status.pod_uid == pod.metadata.uid)
+    };
+    if let Some(name) = must_not_miss(&run).filter(|name| !pods.iter().any(|pod| is_cached(name, pod))) {
+        let live = context.api::<Pod>(&run.namespace().unwrap_or_default()).get_opt(&name).await?;
+        pods.extend(live.filter(|pod| belongs(pod) || pod.metadata.uid == status.pod_uid));
     }
     let warning = match pods.iter().find(|pod| pod::state::is_slow(pod, now)) {
         Some(pod) => events::last_warning(context, pod).await?,
@@ -75,7 +88,19 @@ pub async fn observe(context: &Context, caches: &Caches, run: AgentRun) -> kube:
     let resolved = resolution.as_ref().and_then(|resolution| resolution.as_ref().ok());
     let finding = exposure(context, caches, &run, resolved, &pods).await?;
     let allow_unverified = context.config.policy.allow_unverified;
-    Ok(Observed { run, pods, resolution, launched: None, finding, allow_unverified, warning, now })
+    let node_lost_timeout = SignedDuration::from_secs(context.config.node_lost_timeout_seconds.into());
+    Ok(Observed {
+        run,
+        pods,
+        resolution,
+        launched: None,
+        finding,
+        allow_unverified,
+        node_lost_timeout,
+        claim_deleted: false,
+        warning,
+        now,
+    })
 }
 
 /// Checks the network policies against the run's pod or, before there is one, against the labels it would have.

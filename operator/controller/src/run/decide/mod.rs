@@ -3,23 +3,26 @@
 //! A change of status is always written, under a `resourceVersion` precondition, before anything that follows
 //! from it is done. So an attempt is recorded before its pod exists, and a verdict before its pod is deleted.
 
+mod finish;
+#[cfg(test)]
+mod properties;
 mod stop;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, RunResult, labels};
+use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, MUTABLE_FIELDS, Phase, RunResult, labels};
 use agentrun_protocol::text;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::conditions::{self, STARTING, WORKING, show, stamp};
+use super::conditions::{self, RECOVERING, STARTING, SUSPENDED, WORKING, show, stamp};
 use super::observe::Observed;
 use crate::isolation::NOT_ISOLATED;
 use crate::pod::state::{self, State};
-use crate::{child, names, resolve};
+use crate::{child, identity, names, resolve};
 
 /// A runner reports its isolation check well within this time, unless it can't reach the gateway.
 const FIRST_WORD: SignedDuration = SignedDuration::from_secs(90);
@@ -37,6 +40,8 @@ pub enum Step {
     Launch,
     /// An index into the observed pods.
     DeletePod(usize),
+    DeleteClaim,
+    DeleteRun,
 }
 
 pub fn decide(seen: &Observed) -> Step {
@@ -67,18 +72,20 @@ fn is_spent(pod: &Pod, status: &AgentRunStatus) -> bool {
 /// Moves `status` on, and returns what to do if it turns out to be stored already.
 fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     if status.data_id.is_none() {
-        status.data_id = seen.run.uid();
+        status.data_id = identity::data_id(&seen.run, &seen.run.spec, MUTABLE_FIELDS);
+        let may_have_data = status.data_id != seen.run.uid() || seen.run.annotations().contains_key(labels::RECOVER);
+        status.recovered = may_have_data.then_some(false);
     }
     status.data_path.get_or_insert_with(|| child::data_path(&seen.run, status.data_id.as_deref().unwrap_or_default()));
     if let Some(result) = status.result.clone() {
-        let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
-        show(status, phase, Cause::new(result.reason, result.message));
-        status.completion_time.get_or_insert_with(|| stamp(seen.now));
-        // A short run can end before the kubelet has reported its pod as running.
-        if status.progress.is_some() && status.start_time.is_none() {
-            status.start_time = seen.pods.iter().find_map(Pod::creation_timestamp).or(status.completion_time.clone());
-        }
-        status.obstacle = None;
+        return finish::finish(seen, status, result);
+    }
+    if status.recovered == Some(false) {
+        show(
+            status,
+            Phase::Pending,
+            Cause::new(RECOVERING, "The run may have existed before, and the gateway is looking for its journal."),
+        );
         return Step::Rest;
     }
     if let Some(finding) = &seen.finding {
@@ -93,8 +100,28 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     if stop::gives_up(seen, status) {
         return Step::Rest;
     }
+    if suspends(seen, status) {
+        return Step::Rest;
+    }
     let step = pursue(seen, status);
     stop::bound(seen, status, step)
+}
+
+/// Keeps a suspended run without a pod, and counts the time. One that is stopping has a pod to save its outputs.
+fn suspends(seen: &Observed, status: &mut AgentRunStatus) -> bool {
+    if seen.run.spec.suspend != Some(true) || status.stop.is_some() {
+        if let Some(since) = status.suspend_time.take().filter(|_| status.start_time.is_some()) {
+            *status.suspended_seconds.get_or_insert(0) += seen.now.duration_since(since.0).as_secs().max(0);
+        }
+        return false;
+    }
+    if status.pod_uid.is_some() {
+        status.interruption = Some(Cause::new(SUSPENDED, "the run was suspended"));
+    }
+    give_up_pod(status);
+    status.suspend_time.get_or_insert_with(|| stamp(seen.now));
+    show(status, Phase::Pending, Cause::new(SUSPENDED, "The run goes on when spec.suspend is false."));
+    true
 }
 
 /// Works towards a running pod.
@@ -142,8 +169,8 @@ fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
 
 fn begin_attempt(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     // Two pods on one workspace could both have a command running.
-    if !seen.pods.is_empty() {
-        return Step::Rest;
+    if let Some(old) = seen.pods.first() {
+        return await_departure(seen, status, old);
     }
     let attempt = status.attempts.unwrap_or(0) + 1;
     let (run, id) = (seen.run.name_any(), status.data_id.clone().unwrap_or_default());
@@ -155,6 +182,22 @@ fn begin_attempt(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         .map(|sandbox| sandbox.existing_claim().map_or_else(|| names::claim(&run, &id), str::to_owned));
     show_starting(status);
     Step::Launch
+}
+
+/// A pod that outstays its deletion is on a node that has stopped answering. It may still be running there, so
+/// it is never forced out: only an administrator can know that the node is really down.
+fn await_departure(seen: &Observed, status: &mut AgentRunStatus, old: &Pod) -> Step {
+    let overdue =
+        old.metadata.deletion_timestamp.as_ref().map(|due| seen.now.duration_since(due.0)).unwrap_or_default();
+    if overdue < state::NODE_GRACE {
+        return Step::Recheck((state::NODE_GRACE - overdue).unsigned_abs());
+    }
+    let cause = state::node_lost(old);
+    if overdue < seen.node_lost_timeout {
+        return wait(seen, status, cause);
+    }
+    fail(status, Cause::new(cause.reason, format!("The run gave up waiting. {}", cause.message)));
+    Step::Rest
 }
 
 fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {

@@ -36,6 +36,8 @@ pub fn gives_up(seen: &Observed, status: &mut AgentRunStatus) -> bool {
         fail(status, stop.cause);
     } else if status.pod_uid.is_none() && status.claim_name.is_none() {
         abandon(status, "the ephemeral workspace went with the pod");
+    } else if let Some(obstacle) = status.obstacle.clone().filter(|obstacle| obstacle.reason.starts_with("Store")) {
+        abandon(status, &format!("the store takes no writes ({})", obstacle.reason));
     } else if seen.now >= stop.time.0 + GRACE {
         abandon(status, "no runner stored them in time");
     }

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn new_run() -> Observed {
+pub fn new_run() -> Observed {
     let run: AgentRun = serde_json::from_value(json!({
         "apiVersion": "agentrun.dev/v1alpha1", "kind": "AgentRun",
         "metadata": {"name": "r", "uid": "u", "generation": 1, "creationTimestamp": "2026-01-01T00:00:00Z"},
@@ -18,12 +18,14 @@ fn new_run() -> Observed {
         launched: None,
         finding: None,
         allow_unverified: false,
+        node_lost_timeout: SignedDuration::from_hours(1),
+        claim_deleted: false,
         warning: None,
         now,
     }
 }
 
-fn pod(attempt: i32, state: Value) -> Pod {
+pub fn pod(attempt: i32, state: Value) -> Pod {
     let container =
         |name| json!({"name": name, "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
     serde_json::from_value(json!({
@@ -36,11 +38,11 @@ fn pod(attempt: i32, state: Value) -> Pod {
     .unwrap()
 }
 
-fn running(attempt: i32) -> Pod {
+pub fn running(attempt: i32) -> Pod {
     pod(attempt, json!({"running": {}}))
 }
 
-fn crashed(attempt: i32) -> Pod {
+pub fn crashed(attempt: i32) -> Pod {
     pod(attempt, json!({"terminated": {"exitCode": 128, "reason": "OOMKilled"}}))
 }
 
@@ -119,7 +121,7 @@ fn the_pod_is_deleted_before_the_phase_becomes_final() {
 fn a_deleted_pod_is_followed_by_a_new_attempt_that_costs_nothing() {
     let mut seen = started();
     seen.pods[0].metadata.deletion_timestamp = Some(stamp(seen.now));
-    assert_eq!(settle(&mut seen), Step::Rest, "the old pod must be gone first");
+    assert!(matches!(settle(&mut seen), Step::Recheck(_)), "the old pod must be gone first");
     seen.pods.clear();
     assert_eq!(settle(&mut seen), Step::Launch);
     assert_eq!((seen.run.state().attempts, seen.run.state().crashes), (Some(2), None));
@@ -196,4 +198,64 @@ fn a_finding_refuses_a_new_run_and_stops_a_running_one() {
     let mut new = Observed { finding: finding.clone(), ..new_run() };
     assert_eq!((settle(&mut new), shown(&new)), (Step::Rest, (Phase::Failed, "NotIsolated")));
     assert_eq!(settle(&mut Observed { finding, ..started() }), Step::DeletePod(0));
+}
+
+#[test]
+fn a_suspended_run_has_no_pod_and_its_clock_stands_still() {
+    let mut seen = started();
+    seen.run.spec.limits.as_mut().unwrap().deadline_seconds = Some(60);
+    let deadline = seen.run.deadline().unwrap();
+    seen.run.spec.suspend = Some(true);
+    assert_eq!(settle(&mut seen), Step::DeletePod(0));
+    (seen.pods, seen.now) = (vec![], seen.now + SignedDuration::from_hours(1));
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Pending, "Suspended")));
+    seen.run.spec.suspend = Some(false);
+    assert_eq!(settle(&mut seen), Step::Launch);
+    assert_eq!(seen.run.deadline(), Some(deadline + SignedDuration::from_hours(1)));
+}
+
+#[test]
+fn a_pod_on_a_lost_node_is_waited_for_and_never_forced() {
+    let mut seen = started();
+    seen.pods[0].metadata.deletion_timestamp = Some(stamp(seen.now));
+    seen.now += SignedDuration::from_mins(1);
+    assert!(matches!(settle(&mut seen), Step::Recheck(_)));
+    assert_eq!(shown(&seen), (Phase::Pending, "NodeLost"));
+    seen.now += SignedDuration::from_hours(1);
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Failed, "NodeLost")));
+}
+
+#[test]
+fn retain_decides_whether_the_claim_goes_at_the_end() {
+    let cases =
+        [("Never", false, true), ("OnFailure", true, true), ("OnFailure", false, false), ("UntilDeleted", true, false)];
+    for (retain, succeeded, goes) in cases {
+        let mut seen = Observed { pods: vec![], ..started() };
+        let status = seen.run.status.as_mut().unwrap();
+        status.resolved = serde_json::from_value(json!({"sandbox": {"workspace": {"retain": retain}}})).unwrap();
+        status.result = Some(RunResult { succeeded, ..RunResult::default() });
+        assert_eq!(settle(&mut seen), if goes { Step::DeleteClaim } else { Step::Rest }, "{retain}");
+        seen.claim_deleted = true;
+        assert_eq!((settle(&mut seen), seen.run.state().claim_name.is_none()), (Step::Rest, goes));
+    }
+}
+
+#[test]
+fn a_finished_run_is_deleted_when_its_time_to_live_is_over() {
+    let mut seen = new_run();
+    (seen.run.spec.cancel, seen.run.spec.ttl_seconds_after_finished) = (Some(true), Some(60));
+    assert_eq!(settle(&mut seen), Step::Recheck(Duration::from_secs(60)));
+    seen.now += SignedDuration::from_secs(60);
+    assert_eq!(settle(&mut seen), Step::DeleteRun);
+}
+
+#[test]
+fn a_restored_run_gets_no_pod_until_its_journal_has_been_looked_for() {
+    let mut seen = new_run();
+    let stamp = identity::missing_stamp(&seen.run, &seen.run.spec, MUTABLE_FIELDS, "0a").unwrap();
+    seen.run.annotations_mut().insert(labels::DATA_ID.into(), stamp);
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Pending, "Recovering")));
+    let status = seen.run.status.as_mut().unwrap();
+    (status.recovered, status.attempts) = (Some(true), Some(3));
+    assert_eq!((settle(&mut seen), seen.run.state().pod_name.as_deref()), (Step::Launch, Some("r-0a-4")));
 }

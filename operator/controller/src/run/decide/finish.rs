@@ -1,0 +1,43 @@
+//! What follows a result: the final phase, the workspace's end, and the object's.
+
+use std::time::Duration;
+
+use agentrun_crds::{AgentRunStatus, Cause, Phase, Retain, RunResult};
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::Step;
+use crate::run::conditions::{show, stamp};
+use crate::run::observe::Observed;
+
+pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -> Step {
+    let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
+    show(status, phase, Cause::new(result.reason, result.message));
+    let completed = status.completion_time.get_or_insert_with(|| stamp(seen.now)).clone();
+    // A short run can end before the kubelet has reported its pod as running.
+    if status.progress.is_some() && status.start_time.is_none() {
+        status.start_time = Some(seen.pods.iter().find_map(Pod::creation_timestamp).unwrap_or(completed.clone()));
+    }
+    status.obstacle = None;
+
+    let sandbox = status.resolved.as_ref().map(|resolved| &resolved.sandbox);
+    let released =
+        sandbox.filter(|sandbox| sandbox.existing_claim().is_none()).is_some_and(|sandbox| match sandbox.retain() {
+            Retain::Never => true,
+            Retain::OnFailure => result.succeeded,
+            Retain::UntilDeleted | Retain::Always => false,
+        });
+    if released && status.claim_name.is_some() {
+        if !seen.claim_deleted {
+            return Step::DeleteClaim;
+        }
+        status.claim_name = None;
+    }
+
+    let Some(ttl) = seen.run.spec.ttl_seconds_after_finished else { return Step::Rest };
+    match Duration::try_from((completed.0 + SignedDuration::from_secs(ttl.into())).duration_since(seen.now)) {
+        Ok(left) if !left.is_zero() => Step::Recheck(left),
+        _ => Step::DeleteRun,
+    }
+}
