@@ -5,11 +5,14 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use agentrun_service::cache::Cache;
-use agentrun_service::config::{Config, Gateway};
+use agentrun_service::config::{Config, Gateway, READER_PORT};
 use agentrun_service::status::has_code;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Service;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::DeserializeGuard;
+use kube::core::error_boundary::InvalidObject;
+use kube::runtime::controller::Action;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -58,6 +61,29 @@ impl Context {
         api.patch_metadata(&object.name_any(), &params, &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
     }
 
+    /// The schema should let no such object in, but one stored under other CRDs may be there. The server
+    /// drops a patch that changes nothing, so this does not loop.
+    pub async fn report_invalid<K: Namespaced>(&self, invalid: &InvalidObject) -> Result<Action, Error> {
+        let message = format!("This release can't read the object: {invalid}. Correct it, or upgrade agentrun.");
+        tracing::warn!("{message}");
+        let patch = Patch::Merge(json!({"status": {"reason": "Invalid", "message": message}}));
+        let api = self.api::<DeserializeGuard<K>>(invalid.metadata.namespace.as_deref().unwrap_or_default());
+        api.patch_status(invalid.metadata.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await?;
+        Ok(Action::await_change())
+    }
+
+    /// Fills in the two fields of a status by which a reader finds and opens the object's data.
+    pub fn open_to_readers(&self, address: &mut Option<String>, key: &mut Option<String>) -> Result<(), Error> {
+        let Gateway { namespace, service, .. } = &self.config.gateway;
+        *address = Some(format!("{namespace}/{service}:{READER_PORT}"));
+        if key.is_none() {
+            let mut random = [0; 24];
+            aws_lc_rs::rand::fill(&mut random)?;
+            *key = Some(hex::encode(random));
+        }
+        Ok(())
+    }
+
     /// The cluster IP of the gateway's Service.
     pub async fn gateway_address(&self) -> Result<IpAddr, Hindrance> {
         if let Some(known) = self.gateway_address.get(&()) {
@@ -82,6 +108,17 @@ impl Context {
 
 pub fn post_params() -> PostParams {
     PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PostParams::default() }
+}
+
+/// Why a pass failed. It is tried again.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Api(#[from] kube::Error),
+    #[error("the pass took too long")]
+    Deadline(#[from] tokio::time::error::Elapsed),
+    #[error("the system gave no random bytes")]
+    Random(#[from] aws_lc_rs::error::Unspecified),
 }
 
 /// Why a step could not be taken.

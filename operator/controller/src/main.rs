@@ -1,6 +1,7 @@
 //! The controller: it turns AgentRuns into pods, and pods' fates into phases. It listens to no sandbox.
 
 mod child;
+mod conditions;
 mod context;
 mod events;
 mod fetch;

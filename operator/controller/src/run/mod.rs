@@ -1,35 +1,32 @@
 //! The AgentRun reconciler. A pass observes, then decides and acts in turns until there is nothing to do.
 
-mod conditions;
 mod decide;
 mod launch;
 mod observe;
+mod show;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Cause, MUTABLE_FIELDS, labels};
-use agentrun_service::config::{READER_PORT, Scope};
+use agentrun_crds::{AgentRun, AgentRunStatus, MUTABLE_FIELDS, labels};
+use agentrun_service::config::Scope;
 use agentrun_service::status::{self, has_code};
 use futures::StreamExt;
 use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
-use kube::core::error_boundary::InvalidObject;
 use kube::runtime::controller::{self, Action};
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{Controller, WatchStreamExt, watcher};
 use kube::{Resource, ResourceExt};
-use serde_json::json;
 use tracing::Instrument;
 
-pub use self::conditions::is_trouble;
 use self::decide::{Step, decide};
 use self::observe::Caches;
-use crate::context::{Context, FIELD_MANAGER, Hindrance};
+pub use self::show::is_trouble;
+use crate::context::{Context, Error, FIELD_MANAGER, Hindrance};
 use crate::resolve::{FETCHING, WAITING_FOR_RUN};
 use crate::{events, identity, sources};
 
@@ -37,16 +34,6 @@ const CONCURRENT_PASSES: u16 = 16;
 /// The client has no read time-out, and a pass that hung would hold its run for ever.
 const PASS_DEADLINE: Duration = Duration::from_secs(30);
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(2);
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Api(#[from] kube::Error),
-    #[error("the pass took too long")]
-    Deadline(#[from] tokio::time::error::Elapsed),
-    #[error("the system gave no random bytes")]
-    Random(#[from] aws_lc_rs::error::Unspecified),
-}
 
 type Guarded = DeserializeGuard<AgentRun>;
 
@@ -110,7 +97,7 @@ async fn reconcile(run: Arc<Guarded>, reconciler: Arc<Reconciler>) -> Result<Act
     let pass = async {
         match &run.0 {
             Ok(run) => reconciler.pass(run.clone()).await,
-            Err(invalid) => reconciler.report_invalid(invalid).await,
+            Err(invalid) => reconciler.context.report_invalid::<AgentRun>(invalid).await,
         }
     };
     match tokio::time::timeout(PASS_DEADLINE, pass.instrument(span.clone()))
@@ -160,17 +147,11 @@ impl Reconciler {
     }
 
     async fn write(&self, run: &AgentRun, mut next: AgentRunStatus) -> Result<AgentRun, Error> {
-        let gateway = &self.context.config.gateway;
-        next.gateway = Some(format!("{}/{}:{READER_PORT}", gateway.namespace, gateway.service));
-        if next.read_key.is_none() {
-            let mut key = [0; 24];
-            aws_lc_rs::rand::fill(&mut key)?;
-            next.read_key = Some(hex::encode(key));
-        }
+        self.context.open_to_readers(&mut next.gateway, &mut next.read_key)?;
         let written = status::write(&self.context.client, FIELD_MANAGER, run, run.state(), &next).await?;
         if next.reason != run.state().reason {
             let warning = is_trouble(&next);
-            let cause = Cause::new(next.reason.unwrap_or_default(), next.message.unwrap_or_default());
+            let cause = show::shown(&next);
             tracing::info!(phase = ?next.phase, reason = cause.reason, "{}", cause.message);
             events::emit(&self.context, run.object_ref(&()), warning, cause);
         }
@@ -209,16 +190,5 @@ impl Reconciler {
             self.context.annotate(run, labels::DATA_ID, &stamp).await?;
         }
         Ok(())
-    }
-
-    /// The schema should let no such object in, but one stored under other CRDs may be there. The server
-    /// drops a patch that changes nothing, so this does not loop.
-    async fn report_invalid(&self, invalid: &InvalidObject) -> Result<Action, Error> {
-        let message = format!("This release can't read the object: {invalid}. Correct it, or upgrade agentrun.");
-        tracing::warn!("{message}");
-        let patch = Patch::Merge(json!({"status": {"reason": "Invalid", "message": message}}));
-        let api = self.context.api::<Guarded>(invalid.metadata.namespace.as_deref().unwrap_or_default());
-        api.patch_status(invalid.metadata.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await?;
-        Ok(Action::await_change())
     }
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
 use kube::runtime::reflector::Store;
 
-use super::conditions;
+use super::show::is_trouble;
 use crate::context::{Context, Hindrance};
 use crate::isolation::{grants, network_policy};
 use crate::{events, names, pod, resolve};
@@ -55,7 +55,7 @@ pub fn wants_resolution(run: &AgentRun) -> bool {
     let status = run.state();
     status.result.is_none()
         && (run.spec.suspend != Some(true) || status.stop.is_some())
-        && (status.resolved.is_none() || (status.start_time.is_none() && conditions::is_trouble(status)))
+        && (status.resolved.is_none() || (status.start_time.is_none() && is_trouble(status)))
 }
 
 /// The pod whose absence would start a new attempt: the one at work, or the one that was last given up.

@@ -8,8 +8,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::Step;
-use crate::run::conditions::{show, stamp};
+use crate::conditions::stamp;
 use crate::run::observe::Observed;
+use crate::run::show::show;
 
 pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -> Step {
     let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };

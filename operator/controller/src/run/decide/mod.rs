@@ -18,8 +18,9 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::conditions::{self, RECOVERING, STARTING, SUSPENDED, WORKING, show, stamp};
 use super::observe::Observed;
+use super::show::{derive_conditions, show};
+use crate::conditions::{RECOVERING, STARTING, SUSPENDED, WORKING, stamp};
 use crate::isolation::NOT_ISOLATED;
 use crate::pod::state::{self, State};
 use crate::{child, identity, names, resolve};
@@ -55,7 +56,7 @@ pub fn decide(seen: &Observed) -> Step {
     }
     let mut next = status.clone();
     let then = advance(seen, &mut next);
-    conditions::derive(&mut next, seen.run.metadata.generation, seen.now);
+    derive_conditions(&mut next, seen.run.metadata.generation, seen.now);
     if next == *status { then } else { Step::Write(Box::new(next)) }
 }
 

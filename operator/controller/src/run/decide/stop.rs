@@ -9,8 +9,9 @@ use agentrun_crds::{AgentRunStatus, Cause, Phase, Stop};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Step, fail};
-use crate::run::conditions::{self, STOPPING, show, stamp};
+use crate::conditions::{STOPPING, stamp};
 use crate::run::observe::Observed;
+use crate::run::show::{is_trouble, show};
 
 /// Time for a pod to start and for large outputs to be stored.
 const GRACE: SignedDuration = SignedDuration::from_mins(5);
@@ -32,7 +33,7 @@ pub fn note(seen: &Observed, status: &mut AgentRunStatus) {
 pub fn gives_up(seen: &Observed, status: &mut AgentRunStatus) -> bool {
     let Some(stop) = status.stop.clone() else { return false };
     let never_ran = status.start_time.is_none() && status.interruption.is_none();
-    if never_ran && (status.pod_uid.is_none() || conditions::is_trouble(status)) {
+    if never_ran && (status.pod_uid.is_none() || is_trouble(status)) {
         fail(status, stop.cause);
     } else if status.pod_uid.is_none() && status.claim_name.is_none() {
         abandon(status, "the ephemeral workspace went with the pod");
@@ -52,7 +53,7 @@ pub fn abandon(status: &mut AgentRunStatus, why: &str) {
 
 /// Shows that the run is stopping, and makes sure that it is looked at again when its time is up.
 pub fn bound(seen: &Observed, status: &mut AgentRunStatus, step: Step) -> Step {
-    if let Some(stop) = status.stop.clone().filter(|_| !conditions::is_trouble(status)) {
+    if let Some(stop) = status.stop.clone().filter(|_| !is_trouble(status)) {
         let message = format!("{} Its outputs are being saved.", stop.cause.message);
         show(status, status.phase.unwrap_or(Phase::Pending), Cause::new(STOPPING, message));
     }

@@ -1,0 +1,32 @@
+//! A run's phase, reason and message, and the conditions that follow from them.
+
+use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase};
+use agentrun_protocol::text;
+use jiff::Timestamp;
+
+use crate::conditions;
+use crate::isolation::NOT_ISOLATED;
+
+pub fn show(status: &mut AgentRunStatus, phase: Phase, cause: Cause) {
+    status.phase = Some(phase);
+    status.reason = Some(cause.reason);
+    status.message = Some(text::one_line(&cause.message, MAX_MESSAGE_BYTES));
+}
+
+pub fn shown(status: &AgentRunStatus) -> Cause {
+    Cause::new(status.reason.clone().unwrap_or_default(), status.message.clone().unwrap_or_default())
+}
+
+pub fn is_trouble(status: &AgentRunStatus) -> bool {
+    conditions::is_trouble(status.phase, status.reason.as_deref())
+}
+
+pub fn derive_conditions(status: &mut AgentRunStatus, generation: Option<i64>, now: Timestamp) {
+    let mut wanted = conditions::of_phase(status.phase, &shown(status));
+    if let Some(checked) = &status.isolation {
+        let reason = if checked.verified { "Verified" } else { NOT_ISOLATED };
+        wanted.push(("Isolated", checked.verified, Cause::new(reason, &checked.message)));
+    }
+    conditions::set(&mut status.conditions, wanted, generation, now);
+    status.observed_generation = generation;
+}
