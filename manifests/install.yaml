@@ -613,6 +613,15 @@ spec:
                   rule: has(self.baseUrl) != has(self.endpointRef)
                 - message: with endpointRef, protocol and apiKeySecretRef belong in the ModelEndpoint
                   rule: "!has(self.endpointRef) || !(has(self.protocol) || has(self.apiKeySecretRef))"
+              onInterruption:
+                description: >-
+                  What a run does when it loses its pod and can't go on from where it was,
+                  because it is a command or its workspace is ephemeral. Fail, the default, ends it as
+                  Interrupted. Restart begins the work again, and what was spent still counts.
+                enum:
+                - Fail
+                - Restart
+                type: string
               prompt:
                 description: The task, in words.
                 maxLength: 1000000
@@ -1834,6 +1843,14 @@ spec:
                           rule: >-
                             self.matches('^(/[^/:.][^/:]*)+$') &&
                             !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
+                      retain:
+                        description: "When the claim that is made for the run goes. UntilDeleted, the default: with the AgentRun. Never: when the run ends. OnFailure: when it succeeds, or else with the AgentRun. Always: when you delete the claim."
+                        enum:
+                        - Never
+                        - OnFailure
+                        - UntilDeleted
+                        - Always
+                        type: string
                       size:
                         description: >-
                           The size of the claim that is made for the run, or of the ephemeral volume. The
@@ -1860,6 +1877,19 @@ spec:
                     - message: set at most one of claimName and ephemeral
                       rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
                 type: object
+              suspend:
+                description: >-
+                  While this is true the run has no pod. Setting it interrupts the command that
+                  is running, and time spent suspended does not count against the deadline.
+                type: boolean
+              ttlSecondsAfterFinished:
+                description: >-
+                  Delete this object so long after the run ends. A GitOps tool would then create
+                  it, and pay for it, again.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
             type: object
             x-kubernetes-validations:
             - message: set exactly one of prompt and command
@@ -1889,6 +1919,10 @@ spec:
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
               rule: "has(self.model) ? has(oldSelf.model) && self.model == oldSelf.model : !has(oldSelf.model)"
+            - fieldPath: .onInterruption
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.onInterruption) ? has(oldSelf.onInterruption) && self.onInterruption == oldSelf.onInterruption : !has(oldSelf.onInterruption)"
             - fieldPath: .prompt
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
@@ -2098,6 +2132,9 @@ spec:
               reason:
                 description: One word for why the run is in its phase.
                 type: string
+              recovered:
+                description: "Set for a run that may have existed before, as one restored from a backup has: false until the gateway has filled in this status from the store, and then true."
+                type: boolean
               resolved:
                 description: >-
                   The settings in force, with the profile, the endpoint and the defaults filled
@@ -2177,6 +2214,14 @@ spec:
                 - reason
                 - time
                 type: object
+              suspendTime:
+                description: Since when the run has been suspended.
+                format: date-time
+                type: string
+              suspendedSeconds:
+                description: How long earlier suspensions lasted.
+                format: int64
+                type: integer
               uploads:
                 description: The digests of the run's uploads that have arrived.
                 items:
@@ -3604,6 +3649,14 @@ spec:
                       rule: >-
                         self.matches('^(/[^/:.][^/:]*)+$') &&
                         !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
+                  retain:
+                    description: "When the claim that is made for the run goes. UntilDeleted, the default: with the AgentRun. Never: when the run ends. OnFailure: when it succeeds, or else with the AgentRun. Always: when you delete the claim."
+                    enum:
+                    - Never
+                    - OnFailure
+                    - UntilDeleted
+                    - Always
+                    type: string
                   size:
                     description: >-
                       The size of the claim that is made for the run, or of the ephemeral volume. The
@@ -3722,6 +3775,7 @@ data:
       runtimeClasses:
       - gvisor
       trustedRuntimeClasses: []
+    nodeLostTimeoutSeconds: 3600
     store:
       path: /var/lib/agentrun
 
@@ -3766,6 +3820,8 @@ rules:
     - list
     - watch
     - create
+    - patch
+    - delete
   - apiGroups:
     - agentrun.dev
     resources:
@@ -3796,6 +3852,7 @@ rules:
     verbs:
     - get
     - create
+    - patch
     - delete
   - apiGroups:
     - ""
@@ -4010,7 +4067,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: controller
       annotations:
-        agentrun.dev/config-checksum: "4aecdbce04fc9bb1743df777cabed3afdc7541c4f8b0efd950a0aa0f06d27cf6"
+        agentrun.dev/config-checksum: "d9d7e11801a04953391d522f8529c5cc221b479d7f813dbc676c34e92dc337c1"
     spec:
       serviceAccountName: agentrun-controller
       enableServiceLinks: false
@@ -4086,7 +4143,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: gateway
       annotations:
-        agentrun.dev/config-checksum: "4aecdbce04fc9bb1743df777cabed3afdc7541c4f8b0efd950a0aa0f06d27cf6"
+        agentrun.dev/config-checksum: "d9d7e11801a04953391d522f8529c5cc221b479d7f813dbc676c34e92dc337c1"
     spec:
       serviceAccountName: agentrun-gateway
       enableServiceLinks: false

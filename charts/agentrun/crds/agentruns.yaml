@@ -608,6 +608,15 @@ spec:
                   rule: has(self.baseUrl) != has(self.endpointRef)
                 - message: with endpointRef, protocol and apiKeySecretRef belong in the ModelEndpoint
                   rule: "!has(self.endpointRef) || !(has(self.protocol) || has(self.apiKeySecretRef))"
+              onInterruption:
+                description: >-
+                  What a run does when it loses its pod and can't go on from where it was,
+                  because it is a command or its workspace is ephemeral. Fail, the default, ends it as
+                  Interrupted. Restart begins the work again, and what was spent still counts.
+                enum:
+                - Fail
+                - Restart
+                type: string
               prompt:
                 description: The task, in words.
                 maxLength: 1000000
@@ -1829,6 +1838,14 @@ spec:
                           rule: >-
                             self.matches('^(/[^/:.][^/:]*)+$') &&
                             !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
+                      retain:
+                        description: "When the claim that is made for the run goes. UntilDeleted, the default: with the AgentRun. Never: when the run ends. OnFailure: when it succeeds, or else with the AgentRun. Always: when you delete the claim."
+                        enum:
+                        - Never
+                        - OnFailure
+                        - UntilDeleted
+                        - Always
+                        type: string
                       size:
                         description: >-
                           The size of the claim that is made for the run, or of the ephemeral volume. The
@@ -1855,6 +1872,19 @@ spec:
                     - message: set at most one of claimName and ephemeral
                       rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
                 type: object
+              suspend:
+                description: >-
+                  While this is true the run has no pod. Setting it interrupts the command that
+                  is running, and time spent suspended does not count against the deadline.
+                type: boolean
+              ttlSecondsAfterFinished:
+                description: >-
+                  Delete this object so long after the run ends. A GitOps tool would then create
+                  it, and pay for it, again.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
             type: object
             x-kubernetes-validations:
             - message: set exactly one of prompt and command
@@ -1884,6 +1914,10 @@ spec:
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
               rule: "has(self.model) ? has(oldSelf.model) && self.model == oldSelf.model : !has(oldSelf.model)"
+            - fieldPath: .onInterruption
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.onInterruption) ? has(oldSelf.onInterruption) && self.onInterruption == oldSelf.onInterruption : !has(oldSelf.onInterruption)"
             - fieldPath: .prompt
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
@@ -2093,6 +2127,9 @@ spec:
               reason:
                 description: One word for why the run is in its phase.
                 type: string
+              recovered:
+                description: "Set for a run that may have existed before, as one restored from a backup has: false until the gateway has filled in this status from the store, and then true."
+                type: boolean
               resolved:
                 description: >-
                   The settings in force, with the profile, the endpoint and the defaults filled
@@ -2172,6 +2209,14 @@ spec:
                 - reason
                 - time
                 type: object
+              suspendTime:
+                description: Since when the run has been suspended.
+                format: date-time
+                type: string
+              suspendedSeconds:
+                description: How long earlier suspensions lasted.
+                format: int64
+                type: integer
               uploads:
                 description: The digests of the run's uploads that have arrived.
                 items:

@@ -1226,6 +1226,14 @@ spec:
                       rule: >-
                         self.matches('^(/[^/:.][^/:]*)+$') &&
                         !self.matches('^/(tmp|usr|(proc|sys|dev|etc|(usr/)?(s?bin|lib|lib64))(/.*)?)$')
+                  retain:
+                    description: "When the claim that is made for the run goes. UntilDeleted, the default: with the AgentRun. Never: when the run ends. OnFailure: when it succeeds, or else with the AgentRun. Always: when you delete the claim."
+                    enum:
+                    - Never
+                    - OnFailure
+                    - UntilDeleted
+                    - Always
+                    type: string
                   size:
                     description: >-
                       The size of the claim that is made for the run, or of the ephemeral volume. The
