@@ -2124,6 +2124,11 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              purged:
+                description: >-
+                  True once the run's journal and files have been removed, as the annotation
+                  agentrun.dev/purge asks.
+                type: boolean
               readKey:
                 description: >-
                   What the gateway asks of a reader, so that whoever may read this object may

@@ -18,5 +18,7 @@ pub const FETCHES: &str = "agentrun.dev/fetches";
 pub const DATA_ID: &str = "agentrun.dev/data-id";
 /// An annotation on a child that may have existed before, and should look for its journal before it gets a pod.
 pub const RECOVER: &str = "agentrun.dev/recover";
+/// An annotation on a run, with the value `true`: remove its data from the store once it has finished.
+pub const PURGE: &str = "agentrun.dev/purge";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "agentrun";

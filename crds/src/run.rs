@@ -141,6 +141,11 @@ impl AgentRun {
         start.0.checked_add(SignedDuration::from_secs(allowed)).ok()
     }
 
+    pub fn wants_purge(&self) -> bool {
+        let asked = self.metadata.annotations.as_ref().and_then(|all| all.get(crate::labels::PURGE));
+        asked.is_some_and(|value| value == "true")
+    }
+
     /// Whether this is a copy, with a new UID, of an object that had data.
     pub fn is_restored(&self) -> bool {
         self.state().data_id.is_some() && self.state().data_id != self.metadata.uid

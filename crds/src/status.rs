@@ -80,11 +80,17 @@ pub struct AgentRunStatus {
     /// Set for a run that may have existed before, as one restored from a backup has: false until the gateway has
     /// filled in this status from the store, and then true.
     pub recovered: Option<bool>,
+    /// True once the run's journal and files have been removed, as the annotation agentrun.dev/purge asks.
+    pub purged: Option<bool>,
 }
 
 impl AgentRunStatus {
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Some(Phase::Succeeded | Phase::Failed))
+    }
+
+    pub fn is_purged(&self) -> bool {
+        self.purged == Some(true)
     }
 
     /// Records a check of the current attempt. The first failure stands, whatever passes later.

@@ -72,6 +72,10 @@ async fn producer(
 fn succeeded(run: AgentRun) -> Result<AgentRun, Hindrance> {
     let (name, reason) = (run.name_any(), run.state().reason.as_deref().unwrap_or_default());
     match run.state().phase {
+        Some(Phase::Succeeded) if run.state().is_purged() => Err(Hindrance::blocked(
+            DEPENDENCY_FAILED,
+            format!("The files of AgentRun {name:?}, which this run needs, were purged."),
+        )),
         Some(Phase::Succeeded) => Ok(run),
         Some(Phase::Failed) => Err(Hindrance::blocked(
             DEPENDENCY_FAILED,

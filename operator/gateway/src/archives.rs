@@ -22,5 +22,5 @@ pub async fn put(State(gateway): Shared, attempt: Attempt, Path(name): Path<Stri
 pub async fn get_outputs(State(gateway): Shared, Readable(run): Readable) -> Result<Body> {
     let stored = run.state().result.as_ref().and_then(|result| result.outputs.as_ref());
     let stored = stored.ok_or_else(|| refuse(Code::NotFound, "the run has not ended, or left no outputs"))?;
-    gateway.store.read(&Folder::of(&run)?.archive(OUTPUTS, stored.attempt.unsigned_abs())).await
+    gateway.store.read(&Folder::to_read(&run)?.archive(OUTPUTS, stored.attempt.unsigned_abs())).await
 }

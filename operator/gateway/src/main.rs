@@ -3,11 +3,13 @@
 mod archives;
 mod assignment;
 mod auth;
+mod chores;
 mod error;
 mod journal;
 mod model;
 mod outbound;
 mod reader;
+mod recovery;
 mod runs;
 mod sources;
 mod status;
@@ -33,6 +35,7 @@ pub struct Gateway {
     providers: model::Providers,
     outbound: outbound::Outbound,
     uploads: uploads::Waiting,
+    chores: chores::Chores,
 }
 
 pub type Shared = axum::extract::State<Arc<Gateway>>;
@@ -72,6 +75,7 @@ async fn main() -> anyhow::Result<()> {
         providers: model::Providers::new()?,
         outbound: outbound::Outbound::new(&config)?,
         uploads: uploads::Waiting::default(),
+        chores: chores::Chores::default(),
         config,
         client,
     });

@@ -67,7 +67,7 @@ fn is_name(text: &str) -> bool {
 }
 
 async fn journal(State(gateway): Shared, Readable(run): Readable, Query(cursor): Query<Cursor>) -> Result<Vec<u8>> {
-    let folder = Folder::of(&run)?;
+    let folder = Folder::to_read(&run)?;
     if !cursor.wait || run.state().result.is_some() {
         return gateway.store.page(&folder, cursor.from).await;
     }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::auth::PodId;
 use crate::status::Publisher;
-use crate::{Gateway, uploads};
+use crate::{Gateway, chores, uploads};
 use agentrun_service::cache::lock;
 
 /// All that the gateway keeps about one pod. It lasts while a run names the pod or a request holds it.
@@ -106,6 +106,7 @@ pub async fn follow(gateway: &Arc<Gateway>, scope: Scope) {
     let mut events = watcher(api, watcher::Config::default()).default_backoff().boxed();
     let (runs, mut unlisted, mut synced) = (&gateway.runs, HashSet::new(), false);
     let set = |key: Key, run: Option<AgentRun>| {
+        chores::notice(gateway, &key, run.as_ref());
         uploads::notice(gateway, &key, run.as_ref());
         lock(&runs.index).set(key, run);
     };

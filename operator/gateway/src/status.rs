@@ -61,8 +61,18 @@ async fn update_for(gateway: &Gateway, slot: &Slot, change: impl Fn(&mut AgentRu
     .await
 }
 
-/// Changes the status of a run that has no result yet, reading the run again if it was out of date.
-pub async fn update(
+/// Changes the status of a run that has no result yet.
+pub async fn update(gateway: &Gateway, run: Arc<AgentRun>, change: impl Fn(&mut AgentRunStatus)) -> kube::Result<()> {
+    amend(gateway, run, |status| {
+        if status.result.is_none() {
+            change(status)
+        }
+    })
+    .await
+}
+
+/// Changes the status of any run, reading the run again if it was out of date.
+pub async fn amend(
     gateway: &Gateway,
     mut run: Arc<AgentRun>,
     change: impl Fn(&mut AgentRunStatus),
@@ -73,7 +83,7 @@ pub async fn update(
     loop {
         let mut next = run.state().clone();
         change(&mut next);
-        if run.uid() != uid || run.state().result.is_some() || next == *run.state() {
+        if run.uid() != uid || next == *run.state() {
             return Ok(());
         }
         match status::write(&gateway.client, FIELD_MANAGER, &*run, run.state(), &next).await {
@@ -88,7 +98,7 @@ fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-fn apply(status: &mut AgentRunStatus, summary: &Summary) {
+pub fn apply(status: &mut AgentRunStatus, summary: &Summary) {
     let progress = Progress {
         steps: summary.steps.try_into().unwrap_or(i32::MAX),
         input_tokens: signed(summary.input_tokens),

@@ -3,6 +3,7 @@
 //! ```text
 //! runs/NAMESPACE/NAME/DATA-ID/journal/NUMBER
 //! runs/NAMESPACE/NAME/DATA-ID/outputs-ATTEMPT.tar
+//! runs/NAMESPACE/NAME/DATA-ID/ending.json
 //! runs/NAMESPACE/NAME/DATA-ID/children/NAME/…
 //! uploads/NAMESPACE/SHA256.tar
 //! ```
@@ -56,12 +57,28 @@ impl Folder {
         path.map(Self).ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))
     }
 
+    /// The folder for a reader, who is told if it has been emptied.
+    pub fn to_read(run: &AgentRun) -> Result<Self> {
+        if run.state().is_purged() {
+            return Err(refuse(Code::NotFound, "the run's journal and files were purged on request"));
+        }
+        Self::of(run)
+    }
+
     pub fn of(run: &AgentRun) -> Result<Self> {
         Self::new(run, run.state().data_path.as_deref().unwrap_or_default())
     }
 
     pub fn archive(&self, name: &str, attempt: u32) -> Path {
         self.0.clone().join(format!("{name}-{attempt}.tar"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn ending(&self) -> Path {
+        self.0.clone().join("ending.json")
     }
 
     fn record(&self, seq: u64) -> Path {
@@ -106,7 +123,43 @@ impl Store {
     }
 
     async fn record(&self, folder: &Folder, seq: u64) -> Result<Option<Bytes>> {
-        match self.objects.get(&folder.record(seq)).await {
+        self.get(&folder.record(seq)).await
+    }
+
+    /// The journal's first record and its last. Numbers have no gaps, so the last is found by doubling and halving.
+    pub async fn ends(&self, folder: &Folder) -> Result<Option<(Bytes, Bytes)>> {
+        let Some(first) = self.record(folder, 0).await? else { return Ok(None) };
+        let (mut present, mut absent) = (0, 1);
+        while self.exists(&folder.record(absent)).await? {
+            (present, absent) = (absent, absent * 2);
+        }
+        while present + 1 < absent {
+            let middle = u64::midpoint(present, absent);
+            *(if self.exists(&folder.record(middle)).await? { &mut present } else { &mut absent }) = middle;
+        }
+        Ok(self.record(folder, present).await?.map(|last| (first, last)))
+    }
+
+    pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
+        Ok(self.objects.put(path, bytes.into()).await.map(drop)?)
+    }
+
+    /// Removes everything in a folder. Another replica may be doing the same.
+    pub async fn remove_all(&self, folder: &Path, except: Option<&Path>) -> Result<()> {
+        let except = except.cloned();
+        let paths = self.objects.list(Some(folder)).map_ok(|object| object.location);
+        let paths = paths.try_filter(move |path| std::future::ready(Some(path) != except.as_ref()));
+        let mut removals = self.objects.delete_stream(paths.boxed());
+        while let Some(removal) = removals.next().await {
+            if !matches!(removal, Err(object_store::Error::NotFound { .. })) {
+                removal?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.objects.get(path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => Ok(Some(found?.bytes().await?)),
         }
@@ -200,13 +253,22 @@ async fn fill(upload: &mut WriteMultipart, body: Body, sha256: Option<&str>) -> 
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
+
+    pub async fn temporary() -> (tempfile::TempDir, Store) {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(&config::Store { path: directory.path().into() }).await.unwrap();
+        (directory, store)
+    }
+
+    pub fn folder(path: &str) -> Folder {
+        Folder(path.into())
+    }
 
     #[tokio::test]
     async fn a_record_is_written_once_and_a_retry_is_harmless() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(&config::Store { path: directory.path().into() }).await.unwrap();
+        let (_directory, store) = temporary().await;
         let (folder, other) = (Folder("a".into()), Folder("b".into()));
         for (seq, record) in [(0, "zero"), (1, "one"), (1, "one"), (2, "two")] {
             store.append(&folder, seq, record.into()).await.unwrap();
@@ -219,8 +281,7 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_named_bytes_become_an_upload() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(&config::Store { path: directory.path().into() }).await.unwrap();
+        let (_directory, store) = temporary().await;
         let digest = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         let path = upload("ns", digest);
         assert_eq!(store.write(&path, "abd".into(), Some(digest)).await.unwrap_err().0.code, Code::Invalid);

@@ -134,7 +134,10 @@ fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         return Step::Rest;
     }
     match &seen.resolution {
-        Some(Ok(resolved)) if status.start_time.is_none() && status.resolved.as_ref() != Some(resolved) => {
+        // A recovered run has started, but its settings went with its old status.
+        Some(Ok(resolved))
+            if status.resolved.as_ref().is_none_or(|old| status.start_time.is_none() && old != resolved) =>
+        {
             status.resolved = Some(resolved.clone());
             give_up_pod(status);
         }

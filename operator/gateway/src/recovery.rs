@@ -1,0 +1,132 @@
+//! Rebuilding a status from the store, so that a run that has existed before is not paid for twice.
+//!
+//! The journal's last record says nearly all. When it doesn't have the ending, because the controller ended the run
+//! or the journal was purged, the ending is kept beside it.
+
+use std::sync::Arc;
+
+use agentrun_crds::{AgentRun, AgentRunStatus};
+use agentrun_protocol::journal::Record;
+use agentrun_protocol::wire::Code;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Result, refuse};
+use crate::store::{Folder, Store};
+use crate::{Gateway, status};
+
+/// Copies the fields that outlive an object. They are stored under the names that they have in a status.
+fn carry_over(from: &AgentRunStatus, to: &mut AgentRunStatus) {
+    let AgentRunStatus { attempts, progress, start_time, isolation, result, purged, .. } = from.clone();
+    *to = AgentRunStatus { attempts, progress, start_time, isolation, result, purged, ..to.clone() };
+}
+
+pub async fn recover(gateway: &Gateway, run: Arc<AgentRun>) -> Result<()> {
+    let folder = Folder::of(&run)?;
+    let found = recall(&gateway.store, &folder).await?;
+    let fill = |status: &mut AgentRunStatus| {
+        if status.recovered == Some(false) {
+            carry_over(&found, status);
+            status.recovered = Some(true);
+        }
+    };
+    Ok(status::update(gateway, run, fill).await?)
+}
+
+async fn recall(store: &Store, folder: &Folder) -> Result<AgentRunStatus> {
+    #[derive(Deserialize)]
+    struct Timed {
+        time: Timestamp,
+    }
+    if let Some(ending) = store.get(&folder.ending()).await? {
+        return decode(&ending);
+    }
+    let mut status = AgentRunStatus::default();
+    let Some((first, last)) = store.ends(folder).await? else { return Ok(status) };
+    let (first, last): (Record<Timed>, Record<Timed>) = (decode(&first)?, decode(&last)?);
+    status.start_time = first.entries.first().map(|entry| Time(entry.time));
+    status.attempts = Some(last.attempt.try_into().unwrap_or(i32::MAX));
+    status::apply(&mut status, &last.summary);
+    Ok(status)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| refuse(Code::Invalid, format!("the stored run is damaged: {error}")))
+}
+
+/// Whether the status may have an ending that the journal lacks. The controller never reports a success, an answer,
+/// an exit code or outputs, so most runs are ruled out without a look at the store.
+pub fn may_outrun_journal(status: &AgentRunStatus) -> bool {
+    status.result.as_ref().is_some_and(|result| {
+        let from_runner =
+            result.succeeded || result.answer.is_some() || result.exit_code.is_some() || result.outputs.is_some();
+        status.data_path.is_some() && (status.is_purged() || !from_runner)
+    })
+}
+
+pub async fn keep_ending(store: &Store, folder: &Folder, status: &AgentRunStatus) -> Result<()> {
+    let known = recall(store, folder).await?;
+    if known.result == status.result && (known.is_purged() || !status.is_purged()) {
+        return Ok(());
+    }
+    write_ending(store, folder, status).await
+}
+
+async fn write_ending(store: &Store, folder: &Folder, status: &AgentRunStatus) -> Result<()> {
+    let mut ending = AgentRunStatus::default();
+    carry_over(status, &mut ending);
+    store.put(&folder.ending(), serde_json::json!(ending).to_string().into()).await
+}
+
+/// Removes all of a finished run's data but its ending.
+pub async fn purge(gateway: &Gateway, run: Arc<AgentRun>) -> Result<()> {
+    let (folder, purged) = (Folder::of(&run)?, AgentRunStatus { purged: Some(true), ..run.state().clone() });
+    // A full store has no room for it yet. The status written below then leads to another try.
+    if let Err(error) = write_ending(&gateway.store, &folder, &purged).await {
+        tracing::info!(error = %error.0, "a run's ending will be kept after its purge");
+    }
+    gateway.store.remove_all(folder.path(), Some(&folder.ending())).await?;
+    Ok(status::amend(gateway, run, |status| status.purged = Some(true)).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use agentrun_crds::RunResult;
+    use serde_json::json;
+
+    use super::*;
+    use crate::store::tests::{folder, temporary};
+
+    async fn append(store: &Store, seq: u64, attempt: u32, summary: serde_json::Value) {
+        let entries = json!([{"time": Timestamp::from_second(seq as i64).unwrap(), "event": {"type": "Opened"}}]);
+        let record = json!({"version": 1, "seq": seq, "attempt": attempt, "entries": entries, "summary": summary});
+        store.append(&folder("a"), seq, record.to_string().into()).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_journal_of_any_length_gives_its_start_and_its_last_summary() {
+        let (_directory, store) = temporary().await;
+        assert_eq!(recall(&store, &folder("a")).await.unwrap(), AgentRunStatus::default());
+        for seq in 0..18 {
+            append(&store, seq, 2, json!({"steps": seq})).await;
+            let found = recall(&store, &folder("a")).await.unwrap();
+            assert_eq!((found.progress.unwrap().steps, found.attempts, found.result), (seq as i32, Some(2), None));
+            assert_eq!(found.start_time, Some(Time(Timestamp::UNIX_EPOCH)));
+        }
+    }
+
+    #[tokio::test]
+    async fn an_ending_is_kept_only_if_the_journal_lacks_it() {
+        let (_directory, store) = temporary().await;
+        append(&store, 0, 1, json!({"outcome": {"reason": "StepLimit"}})).await;
+        let mut status = recall(&store, &folder("a")).await.unwrap();
+        keep_ending(&store, &folder("a"), &status).await.unwrap();
+        assert!(!store.exists(&folder("a").ending()).await.unwrap());
+
+        status.result = Some(RunResult { reason: "NodeLost".into(), ..RunResult::default() });
+        keep_ending(&store, &folder("a"), &status).await.unwrap();
+        assert_eq!(recall(&store, &folder("a")).await.unwrap(), status);
+    }
+}
