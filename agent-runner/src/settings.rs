@@ -69,6 +69,11 @@ pub fn skills_dir() -> PathBuf {
     path("AGENTRUN_EXECUTOR_PATH").map_or_else(|| pod::SKILLS_DIR.into(), |executor| executor.with_file_name("skills"))
 }
 
+/// The chart names this file in `SSL_CERT_FILE` and its like.
+pub fn roots_file() -> PathBuf {
+    executor_path().with_file_name("ca-certificates.crt")
+}
+
 pub fn termination_log() -> PathBuf {
     path("AGENTRUN_TERMINATION_LOG").unwrap_or_else(|| "/dev/termination-log".into())
 }

@@ -75,6 +75,16 @@ controller:
   affinity: {}
 
 gateway:
+  # A corporate proxy for model calls and sandboxes' egress. The API server is always reached directly.
+  proxy:
+    # Such as http://proxy.example.com:3128. Empty means none.
+    url: ""
+    # A Secret in the release's namespace, with the keys username and password.
+    secretName: ""
+    # Domains (with all names under them), addresses and CIDR ranges that are reached directly.
+    noProxy: [.svc, .cluster.local]
+  # PEM certificates that model calls and sandboxes' tools trust, besides the public roots.
+  caBundle: ""
   resources:
     limits: {memory: 1Gi}
     requests: {cpu: 50m, memory: 64Mi}

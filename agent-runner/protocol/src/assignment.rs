@@ -28,6 +28,9 @@ pub struct Assignment {
     /// Whether work that can't be resumed begins again, rather than ending as interrupted.
     #[serde(default)]
     pub restart: bool,
+    /// PEM certificates for the sandbox's tools to trust, where the administrator has a CA of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roots: Option<String>,
     pub controls: Controls,
 }
 

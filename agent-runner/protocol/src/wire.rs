@@ -43,6 +43,9 @@ pub const REFUSAL_HEADER: &str = "x-agentrun-refusal";
 /// The gateway answers a waiting request at least this often, so that a dead connection is noticed.
 pub const LONG_POLL_SECONDS: u64 = 25;
 
+/// The gateway closes a connection that takes longer than this to send its next request's head.
+pub const IDLE_SECONDS: u64 = 30;
+
 /// The largest model request. It is far above any context window, to leave room for images.
 pub const MAX_MODEL_REQUEST_BYTES: usize = 32 << 20;
 

@@ -65,6 +65,9 @@ struct Failure(StatusCode, String);
 pub async fn start(client: &Client, assignment: &Assignment, journal: &Journal) -> Result<AbortOnDropHandle<()>> {
     let listener = TcpListener::bind(settings::proxy_address()).await.context("the proxy can't listen")?;
     tracing::info!(proxy = %listener.local_addr()?, "the proxy is listening");
+    if let Some(roots) = &assignment.roots {
+        std::fs::write(settings::roots_file(), roots).context("can't write the CA bundle")?;
+    }
     let proxy = Proxy { client: client.clone(), has_rules: assignment.egress, log: journal.connections().clone() };
     let proxy = Arc::new(proxy);
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {

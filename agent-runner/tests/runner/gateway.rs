@@ -80,6 +80,7 @@ impl Gateway {
             allow_unverified: false,
             egress: false,
             restart: false,
+            roots: None,
             controls: Controls {
                 limits: Limits { max_steps: 100, command_timeout_seconds: 600, ..Limits::default() },
                 ..Controls::default()
@@ -105,6 +106,7 @@ impl Gateway {
             .route(wire::ASSIGNMENT_PATH, get(assign))
             .route(wire::JOURNAL_PATH, get(read))
             .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(write))
+            .route(wire::TUNNEL_PATH, get(crate::proxy::tunnel))
             .route(wire::MODEL_PATH, post(model))
             .route(wire::CONTROLS_PATH, get(controls))
             .route(&format!("{}/{{source}}", wire::SOURCES_PATH), get(download))

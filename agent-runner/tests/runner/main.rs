@@ -14,6 +14,7 @@ mod limits;
 mod model;
 mod pod;
 mod programs;
+mod proxy;
 mod replies;
 mod shell;
 mod skills;

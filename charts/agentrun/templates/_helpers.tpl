@@ -29,6 +29,15 @@ labels:
 {{/* The file that the controller and the gateway read. */}}
 {{- define "agentrun.config" -}}
 {{- $defaults := dict "image" (include "agentrun.image" (list . "sandbox")) }}
+{{- $sandbox := deepCopy .Values.sandbox }}
+{{- if .Values.gateway.caBundle }}
+{{- /* The runner writes this file. Each tool has its own variable. */}}
+{{- $env := list }}
+{{- range list "SSL_CERT_FILE" "CURL_CA_BUNDLE" "REQUESTS_CA_BUNDLE" "GIT_SSL_CAINFO" "NODE_EXTRA_CA_CERTS" }}
+{{- $env = append $env (dict "name" . "value" "/.agentrun/ca-certificates.crt") }}
+{{- end }}
+{{- $_ := set $sandbox "env" (concat $env ($sandbox.env | default list)) }}
+{{- end }}
 {{- with .Values.storageClassName }}{{ $_ := set $defaults "workspace" (dict "storageClassName" .) }}{{ end -}}
 namespaces: {{ toJson (uniq .Values.namespaces) }}
 gateway:
@@ -36,6 +45,12 @@ gateway:
   service: {{ include "agentrun.name" . }}-gateway
   podLabels:
     {{- include "agentrun.selector" (list . "gateway") | nindent 4 }}
+  {{- if .Values.gateway.proxy.url }}
+  proxy: {{ toJson (pick .Values.gateway.proxy "url" "noProxy") }}
+  {{- end }}
+  {{- with .Values.gateway.caBundle }}
+  caBundle: {{ toJson . }}
+  {{- end }}
 runner:
   image: {{ include "agentrun.image" (list . "runner") | quote }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -43,7 +58,7 @@ runner:
   resources:
     {{- toYaml .Values.runner.resources | nindent 4 }}
 sandbox:
-  {{- toYaml (mergeOverwrite $defaults (deepCopy .Values.sandbox)) | nindent 2 }}
+  {{- toYaml (mergeOverwrite $defaults $sandbox) | nindent 2 }}
 policy:
   {{- toYaml .Values.policy | nindent 2 }}
 nodeLostTimeoutSeconds: {{ int .Values.nodeLostTimeoutSeconds }}

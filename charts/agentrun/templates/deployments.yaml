@@ -48,6 +48,10 @@ spec:
           command: [/agentrun-{{ $component }}, /etc/agentrun/config.yaml]
           env:
             - {name: RUST_LOG, value: {{ $.Values.logLevel | quote }}}
+            {{- with and $isGateway $values.proxy.secretName }}
+            - {name: PROXY_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: username}}}
+            - {name: PROXY_PASSWORD, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: password}}}
+            {{- end }}
           ports:
             {{- if $isGateway }}
             - {name: runner, containerPort: 8080}

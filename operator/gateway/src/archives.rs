@@ -1,6 +1,9 @@
 //! A run's outputs, from its runner and to its readers. The gateway stores the bytes and never unpacks them.
 
+use std::sync::Arc;
+
 use agentrun_protocol::wire::{Code, OUTPUTS};
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -8,13 +11,21 @@ use axum::http::StatusCode;
 use crate::Shared;
 use crate::auth::Attempt;
 use crate::error::{Result, refuse};
+use crate::limits::Quota;
 use crate::reader::Readable;
-use crate::store::Folder;
+use crate::store::{Folder, WRITE_BYTES};
 
-pub async fn put(State(gateway): Shared, attempt: Attempt, Path(name): Path<String>, body: Body) -> Result<StatusCode> {
+pub async fn put(
+    State(gateway): Shared,
+    Extension(quota): Extension<Arc<Quota>>,
+    attempt: Attempt,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<StatusCode> {
     if name != OUTPUTS {
         return Err(refuse(Code::NotFound, "a run has no such archive"));
     }
+    let _buffers = quota.memory(WRITE_BYTES).await?;
     gateway.store.write(&Folder::of(&attempt.run)?.archive(OUTPUTS, attempt.number()), body, None).await?;
     Ok(StatusCode::NO_CONTENT)
 }

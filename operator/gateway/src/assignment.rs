@@ -8,7 +8,6 @@ use agentrun_protocol::assignment::{
     Agent, Assignment, Controls, Limits, Model, Pricing, Protocol, Stop, Transfer, Work, Workspace,
 };
 use agentrun_protocol::wire::LONG_POLL_SECONDS;
-use agentrun_service::config::Config;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -20,10 +19,10 @@ use serde_json::{Value, json};
 use crate::auth::PodId;
 use crate::model::endpoint;
 use crate::runs::Slot;
-use crate::{Shared, sources};
+use crate::{Gateway, Shared, sources};
 
 pub async fn get(State(gateway): Shared, pod: PodId) -> Response {
-    long_poll(&gateway.runs.slot(&pod), |run| assignment(run, &gateway.config)).await
+    long_poll(&gateway.runs.slot(&pod), |run| assignment(run, &gateway)).await
 }
 
 #[derive(Deserialize)]
@@ -45,7 +44,8 @@ async fn long_poll<T: Serialize>(slot: &Slot, news: impl Fn(&AgentRun) -> Option
     found.map_or(StatusCode::NO_CONTENT.into_response(), |found| Json(found).into_response())
 }
 
-fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
+fn assignment(run: &AgentRun, gateway: &Gateway) -> Option<Assignment> {
+    let config = &gateway.config;
     let status = run.state();
     let resolved = status.resolved.as_ref()?;
     let sandbox = &resolved.sandbox;
@@ -58,6 +58,7 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
         directory: String::new(),
         git: false,
     });
+    let egress = !sandbox.egress_rules().is_empty();
     Some(Assignment {
         run: format!("{}/{}", run.namespace()?, run.name_any()),
         attempt: status.attempts?.unsigned_abs(),
@@ -71,8 +72,10 @@ fn assignment(run: &AgentRun, config: &Config) -> Option<Assignment> {
         inputs: transfers(run, "inputs.").into_iter().chain(credential).collect(),
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
         allow_unverified: config.policy.allow_unverified,
-        egress: !sandbox.egress_rules().is_empty(),
         restart: run.spec.on_interruption == Some(crds::OnInterruption::Restart),
+        egress,
+        // Without egress the public roots, which are large, are of no use.
+        roots: if egress { gateway.outbound.roots.clone() } else { config.gateway.ca_bundle.clone() },
         controls: controls(run),
     })
 }

@@ -2,7 +2,6 @@
 
 use agentrun_protocol::wire::{Code, REFUSAL_HEADER, Refusal};
 use axum::Json;
-use axum::body::{Body, Bytes};
 use axum::response::{IntoResponse, Response};
 
 #[derive(Debug)]
@@ -33,15 +32,4 @@ impl From<object_store::Error> for Error {
         tracing::warn!(%error, "the store failed");
         refuse(Code::Unavailable, "the gateway can't use its store at the moment")
     }
-}
-
-/// A whole request body. One that breaks off is worth sending again; one that is too large is not.
-pub async fn read_body(body: Body, max_bytes: usize, what: &str) -> Result<Bytes> {
-    axum::body::to_bytes(body, max_bytes).await.map_err(|error| {
-        if error.into_inner().is::<http_body_util::LengthLimitError>() {
-            refuse(Code::TooLarge, format!("{what} may have at most {} MiB", max_bytes >> 20))
-        } else {
-            refuse(Code::Unavailable, format!("{what} broke off"))
-        }
-    })
 }

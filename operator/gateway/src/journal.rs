@@ -1,7 +1,10 @@
 //! A runner's reads and writes of its run's journal.
 
+use std::sync::Arc;
+
 use agentrun_protocol::journal::{MAX_RECORD_BYTES, MAX_RECORDS, Record};
 use agentrun_protocol::wire::Code;
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
@@ -9,7 +12,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::auth::Attempt;
-use crate::error::{Result, read_body, refuse};
+use crate::error::{Result, refuse};
+use crate::limits::Quota;
 use crate::store::Folder;
 use crate::{Shared, status};
 
@@ -25,8 +29,14 @@ pub async fn read(State(gateway): Shared, attempt: Attempt, Query(cursor): Query
     gateway.store.page(&Folder::of(&attempt.run)?, cursor.from).await
 }
 
-pub async fn append(State(gateway): Shared, attempt: Attempt, Path(seq): Path<u64>, body: Body) -> Result<StatusCode> {
-    let bytes = read_body(body, MAX_RECORD_BYTES, "a journal record").await?;
+pub async fn append(
+    State(gateway): Shared,
+    Extension(quota): Extension<Arc<Quota>>,
+    attempt: Attempt,
+    Path(seq): Path<u64>,
+    body: Body,
+) -> Result<StatusCode> {
+    let bytes = quota.read_body(body, MAX_RECORD_BYTES, "a journal record").await?;
     let record = envelope(&bytes, seq, attempt.number())?;
     gateway.store.append(&Folder::of(&attempt.run)?, seq, bytes).await?;
     // If this fails, the runner sends the record again, so an ending always reaches the status.

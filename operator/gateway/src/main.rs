@@ -6,14 +6,17 @@ mod auth;
 mod chores;
 mod error;
 mod journal;
+mod limits;
 mod model;
 mod outbound;
+mod read_keys;
 mod reader;
 mod recovery;
 mod runs;
 mod sources;
 mod status;
 mod store;
+mod tokens;
 mod tunnel;
 mod uploads;
 
@@ -24,13 +27,14 @@ use agentrun_service::config::{CANARY_PORT, Config, READER_PORT, RUNNER_PORT};
 use agentrun_service::process;
 use axum::Router;
 use axum::routing::{get, post, put};
-use axum::serve::ListenerExt;
 
 pub struct Gateway {
     config: Config,
     client: kube::Client,
     runs: runs::Runs,
-    tokens: auth::Tokens,
+    tokens: tokens::Tokens,
+    pods: limits::Pods,
+    read_keys: read_keys::ReadKeys,
     store: store::Store,
     providers: model::Providers,
     outbound: outbound::Outbound,
@@ -53,9 +57,7 @@ fn runner_routes() -> Router<Arc<Gateway>> {
 }
 
 async fn serve(port: u16, router: Router) -> anyhow::Result<()> {
-    // Small writes are the whole workload, and Nagle's algorithm would hold each for 40 ms.
-    let listener = process::listen(port).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    Ok(axum::serve(listener, router).await?)
+    limits::serve(process::listen(port).await?, router).await
 }
 
 /// Accepts connections and closes them, which is all that a runner's check needs to see.
@@ -68,11 +70,14 @@ async fn serve_canary(mut listener: tokio::net::TcpListener) -> anyhow::Result<(
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
+    limits::raise_file_limit()?;
     let gateway = Arc::new(Gateway {
         runs: runs::Runs::new(config.scopes().len()),
-        tokens: auth::Tokens::default(),
+        tokens: tokens::Tokens::default(),
+        pods: limits::Pods::default(),
+        read_keys: read_keys::ReadKeys::default(),
         store: store::Store::open(&config.store).await?,
-        providers: model::Providers::new()?,
+        providers: model::Providers::default(),
         outbound: outbound::Outbound::new(&config)?,
         uploads: uploads::Waiting::default(),
         chores: chores::Chores::default(),
@@ -83,9 +88,10 @@ async fn main() -> anyhow::Result<()> {
     // It listens before any runner can be answered, or a closed port would pass for an enforced policy.
     let canary = process::listen(CANARY_PORT).await?;
     let probed = gateway.clone();
+    let admit = axum::middleware::from_fn_with_state(gateway.clone(), limits::admit);
     tokio::select! {
         _ = futures::future::join_all(watches) => anyhow::bail!("the watches ended"),
-        served = serve(RUNNER_PORT, runner_routes().with_state(gateway.clone())) => served,
+        served = serve(RUNNER_PORT, runner_routes().layer(admit).with_state(gateway.clone())) => served,
         served = serve(READER_PORT, reader::routes().with_state(gateway.clone())) => served,
         served = serve_canary(canary) => served,
         served = process::serve_admin(move || probed.runs.is_synced()) => served,

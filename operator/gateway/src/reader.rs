@@ -18,6 +18,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result, refuse};
 use crate::journal::Cursor;
+use crate::limits::Peer;
 use crate::store::Folder;
 use crate::{Gateway, Shared, archives, uploads};
 
@@ -54,9 +55,13 @@ impl FromRequestParts<Arc<Gateway>> for Readable {
         if !(served && is_name(&namespace) && is_name(&name)) {
             return Err(denied());
         }
-        let run = Api::<AgentRun>::namespaced(gateway.client.clone(), &namespace).get_opt(&name).await?;
-        let matches = |own: &String| verify_slices_are_equal(own.as_bytes(), key.as_bytes()).is_ok();
-        run.filter(|run| run.state().read_key.as_ref().is_some_and(matches)).map(Self).ok_or_else(denied)
+        let (peer, run) = (parts.extensions.get::<Arc<Peer>>().ok_or_else(denied)?, (namespace, name));
+        let lookup = async {
+            let run = Api::<AgentRun>::namespaced(gateway.client.clone(), &run.0).get_opt(&run.1).await?;
+            let matches = |own: &String| verify_slices_are_equal(own.as_bytes(), key.as_bytes()).is_ok();
+            run.filter(|run| run.state().read_key.as_ref().is_some_and(matches)).map(Self).ok_or_else(denied)
+        };
+        gateway.read_keys.limit(peer, &run, &key, lookup).await
     }
 }
 

@@ -108,6 +108,7 @@ pub async fn follow(gateway: &Arc<Gateway>, scope: Scope) {
     let set = |key: Key, run: Option<AgentRun>| {
         chores::notice(gateway, &key, run.as_ref());
         uploads::notice(gateway, &key, run.as_ref());
+        gateway.read_keys.notice(&key, run.as_ref());
         lock(&runs.index).set(key, run);
     };
     while let Some(event) = events.next().await {

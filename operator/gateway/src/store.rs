@@ -33,6 +33,7 @@ const PAGE_BYTES: usize = 1 << 20;
 const READ_AHEAD: usize = 8;
 /// An upload holds at most this many parts of 5 MiB in memory, besides the one that it is filling.
 const PARTS_IN_FLIGHT: usize = 2;
+pub const WRITE_BYTES: usize = (PARTS_IN_FLIGHT + 1) * (5 << 20);
 const READ_BYTES: usize = 256 << 10;
 /// Another replica's appends are not announced here.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use agentrun_crds::AgentRun;
 use agentrun_protocol::wire::Code;
@@ -15,6 +16,8 @@ use crate::reader::Readable;
 use crate::runs::Key;
 use crate::{Gateway, Shared, status, store};
 use agentrun_service::cache::lock;
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 
 /// The runs that wait for an upload, any of which another run's upload may satisfy.
 #[derive(Default)]
@@ -34,8 +37,14 @@ pub fn notice(gateway: &Arc<Gateway>, key: &Key, run: Option<&AgentRun>) {
 fn acknowledge_later(gateway: &Arc<Gateway>, run: Arc<AgentRun>) {
     let gateway = gateway.clone();
     tokio::spawn(async move {
-        if let Err(error) = acknowledge(&gateway, run).await {
+        // Nothing else would wake a run that waits. A change to it starts another task, and ends this one.
+        let key = (run.namespace().unwrap_or_default(), run.name_any());
+        while let Err(error) = acknowledge(&gateway, run.clone()).await {
             tracing::warn!(error = %error.0, "can't record a run's uploads");
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            if !lock(&gateway.uploads.0).get(&key).is_some_and(|latest| Arc::ptr_eq(latest, &run)) {
+                break;
+            }
         }
     });
 }
@@ -70,9 +79,9 @@ pub async fn put(
         return Err(refuse(Code::Forbidden, "the run's spec names no upload with this digest"));
     }
     gateway.store.write(&store::upload(&namespace, &digest), body, Some(&digest)).await?;
-    acknowledge(&gateway, Arc::new(run)).await?;
+    let acknowledged = acknowledge(&gateway, Arc::new(run)).await;
     let waiting: Vec<_> =
         lock(&gateway.uploads.0).iter().filter(|(key, _)| key.0 == namespace).map(|(_, run)| run.clone()).collect();
     waiting.into_iter().for_each(|run| acknowledge_later(&gateway, run));
-    Ok(StatusCode::NO_CONTENT)
+    acknowledged.map(|()| StatusCode::NO_CONTENT)
 }

@@ -40,6 +40,17 @@ pub struct Gateway {
     pub namespace: String,
     pub service: String,
     pub pod_labels: std::collections::BTreeMap<String, String>,
+    pub proxy: Option<Proxy>,
+    /// PEM certificates that are trusted besides the public roots.
+    pub ca_bundle: Option<String>,
+}
+
+/// A corporate proxy. Its credentials are in the gateway's environment, since the controller reads this file too.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Proxy {
+    pub url: String,
+    pub no_proxy: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

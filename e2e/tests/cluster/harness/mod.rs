@@ -54,11 +54,16 @@ pub async fn exclusive(values: Value, body: impl AsyncFnOnce(&Test)) {
     if values.is_null() || values == json!({}) {
         return in_namespace(body).await;
     }
+    with_values(values, in_namespace(body)).await;
+}
+
+/// For values that name something in the test's namespace. Call it only within `exclusive`.
+pub async fn with_values(values: Value, body: impl Future<Output = ()>) {
     setting("KUBECONFIG");
     let original = release::values().await;
     let changed = async {
         release::install(&merged(original.clone(), values)).await;
-        in_namespace(body).await;
+        body.await;
     };
     let outcome = AssertUnwindSafe(changed).catch_unwind().await;
     release::install(&original).await;

@@ -4,11 +4,15 @@ pub mod endpoint;
 mod redact;
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
-use agentrun_crds::{ModelEndpointSpec, SecretKeyRef};
+use agentrun_crds::{Cause, MAX_MESSAGE_BYTES, ModelEndpointSpec, SecretKeyRef};
+use agentrun_protocol::text;
 use agentrun_protocol::wire::{Code, MAX_MODEL_REQUEST_BYTES};
 use agentrun_service::secrets;
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
@@ -18,14 +22,17 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use kube::ResourceExt;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::value::RawValue;
+use url::Url;
 
 use self::redact::Redactor;
 use crate::auth::Attempt;
-use crate::error::{Error, Result, read_body, refuse};
+use crate::error::{Error, Result, refuse};
+use crate::limits::Quota;
+use crate::outbound::{Failure, Outbound};
 use crate::{Gateway, Shared, status};
 use agentrun_service::cache::Cache;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const UNREACHABLE: &str = "ModelUnreachable";
 /// A reasoning model, or a local one reading a long prompt, can be silent for minutes.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a rotated key may still be used.
@@ -34,59 +41,71 @@ const KEY_LIFETIME: Duration = Duration::from_secs(10);
 const MIN_SECRET_BYTES: usize = 12;
 const PASSED_HEADERS: [&str; 4] = ["content-type", "retry-after", "retry-after-ms", "x-should-retry"];
 
-/// How long a client with a private CA keeps its connections.
+/// How long a client keeps its connections.
 const CLIENT_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub struct Providers {
-    http: reqwest::Client,
-    /// By CA bundle, so that trusting a CA for one endpoint trusts it for no other.
-    private: Cache<String, reqwest::Client>,
+    /// By route and CA bundle, so that trusting a CA for one endpoint trusts it for no other.
+    clients: Cache<(bool, Option<String>), reqwest::Client>,
     keys: Cache<(String, SecretKeyRef), SecretString>,
 }
 
 type Secrets<'a> = HashMap<&'a SecretKeyRef, SecretString>;
 
-impl Providers {
-    pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { http: client(None)?, private: Cache::new(CLIENT_LIFETIME), keys: Cache::new(KEY_LIFETIME) })
-    }
-
-    fn client(&self, endpoint: &ModelEndpointSpec) -> Result<reqwest::Client> {
-        let Some(bundle) = &endpoint.ca_bundle else { return Ok(self.http.clone()) };
-        if let Some(known) = self.private.get(bundle) {
-            return Ok(known);
-        }
-        let built = client(Some(bundle)).map_err(|error| refuse(Code::Invalid, format!("caBundle: {error:#}")))?;
-        self.private.insert(bundle.clone(), built.clone());
-        Ok(built)
+impl Default for Providers {
+    fn default() -> Self {
+        Self { clients: Cache::new(CLIENT_LIFETIME), keys: Cache::new(KEY_LIFETIME) }
     }
 }
 
-fn client(ca_bundle: Option<&str>) -> anyhow::Result<reqwest::Client> {
-    let builder = reqwest::Client::builder()
+async fn client_for(gateway: &Gateway, endpoint: &ModelEndpointSpec, url: &Url) -> Result<reqwest::Client> {
+    let host = url.host().ok_or_else(|| refuse(Code::Invalid, "baseUrl has no host"))?.to_owned();
+    let proxied = gateway.outbound.route_model(&host).await.map_err(|why| barred(&host, why))?;
+    let (clients, key) = (&gateway.providers.clients, (proxied, endpoint.ca_bundle.clone()));
+    if let Some(known) = clients.get(&key) {
+        return Ok(known);
+    }
+    let built = client(&gateway.outbound, proxied, key.1.as_deref());
+    let built = built.map_err(|error| refuse(Code::Invalid, format!("caBundle: {error:#}")))?;
+    clients.insert(key, built.clone());
+    Ok(built)
+}
+
+fn client(outbound: &Outbound, proxied: bool, ca_bundle: Option<&str>) -> anyhow::Result<reqwest::Client> {
+    let builder = outbound
+        .model_client(proxied)?
         .tls_certs_merge(reqwest::Certificate::from_pem_bundle(ca_bundle.unwrap_or_default().as_bytes())?)
         // A redirect would take the key to a host that the run did not name.
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(SILENCE_TIMEOUT)
         .user_agent(concat!("agentrun/", env!("CARGO_PKG_VERSION")));
     Ok(builder.build()?)
 }
 
-pub async fn forward(State(gateway): Shared, attempt: Attempt, body: Body) -> Result<Response> {
+pub async fn forward(
+    State(gateway): Shared,
+    Extension(quota): Extension<Arc<Quota>>,
+    attempt: Attempt,
+    body: Body,
+) -> Result<Response> {
     let endpoint = attempt.run.state().resolved.as_ref().and_then(|resolved| resolved.endpoint.as_ref());
     let (Some(model), Some(endpoint)) = (&attempt.run.spec.model, endpoint) else {
         return Err(refuse(Code::Forbidden, "this run has no model"));
     };
-    let body = read_body(body, MAX_MODEL_REQUEST_BYTES, "a model request").await?;
+    let body = quota.read_body(body, MAX_MODEL_REQUEST_BYTES, "a model request").await?;
     check_model(&body, &model.name)?;
 
     let url = endpoint::url(endpoint).map_err(|error| refuse(Code::Invalid, format!("baseUrl: {error}")))?;
     let secrets = read_secrets(&gateway, &attempt, endpoint).await?;
-    let request = gateway.providers.client(endpoint)?.post(url).headers(headers(endpoint, &secrets)?).body(body);
+    let request =
+        client_for(&gateway, endpoint, &url).await?.post(url).headers(headers(endpoint, &secrets)?).body(body);
     let worth_hiding = secrets.values().map(ExposeSecret::expose_secret).filter(|key| key.len() >= MIN_SECRET_BYTES);
     let redactors = worth_hiding.map(Redactor::new).collect();
-    Ok(relay(request.send().await.map_err(unreachable)?, redactors))
+    let response = request.send().await.map_err(unreachable);
+    let unreached = response.as_ref().err().filter(|error| error.0.code == Code::Unreachable);
+    let obstacle = unreached.map(|error| Cause::new(UNREACHABLE, text::one_line(&error.0.message, MAX_MESSAGE_BYTES)));
+    status::set_obstacle(&gateway, &attempt.slot, obstacle).await;
+    Ok(relay(response?, redactors))
 }
 
 /// A Secret that goes missing holds the run up, and shows in its status, until it is back.
@@ -110,7 +129,10 @@ async fn read_secrets<'a>(
             }
         };
     }
-    status::set_obstacle(gateway, &attempt.slot, None).await;
+    // Only a response shows that the provider is back.
+    if attempt.run.state().obstacle.as_ref().is_some_and(|obstacle| obstacle.reason != UNREACHABLE) {
+        status::set_obstacle(gateway, &attempt.slot, None).await;
+    }
     Ok(all)
 }
 
@@ -146,10 +168,17 @@ fn check_model(body: &[u8], name: &str) -> Result<()> {
     Ok(())
 }
 
+fn barred(host: impl Display, why: impl Display) -> Error {
+    refuse(Code::Forbidden, format!("the gateway may not call the model server {host}: {why}"))
+}
+
 fn unreachable(error: reqwest::Error) -> Error {
     let host = error.url().map(|url| url.authority().to_owned()).unwrap_or_default();
     // The URL is left out, because its query may hold a key.
     let causes = anyhow::Error::from(error.without_url());
+    if let Some(Failure::Barred(why)) = causes.chain().find_map(|cause| cause.downcast_ref()) {
+        return barred(host, why);
+    }
     let cause = causes.root_cause().to_string();
     // Trying again won't make a certificate good.
     if cause.contains("invalid peer certificate") {

@@ -1,7 +1,7 @@
 //! Turns a host into the addresses that the guard lets through. Callers connect to those, and never resolve again.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -34,6 +34,10 @@ impl Resolver {
         let mut found = match host {
             Host::Ipv4(address) => vec![IpAddr::from(*address)],
             Host::Ipv6(address) => vec![IpAddr::from(*address)],
+            // DNS may not know these names, and a corporate proxy would take them for itself.
+            Host::Domain(name) if name.trim_end_matches('.').rsplit('.').next() == Some("localhost") => {
+                vec![Ipv4Addr::LOCALHOST.into()]
+            }
             Host::Domain(name) => {
                 tracing::debug!(name, "resolving");
                 let found = tokio::net::lookup_host((query(name, self.purpose), 0)).await;
@@ -46,6 +50,16 @@ impl Resolver {
             guard::check(*address, self.purpose, &self.allowed).map_err(|why| barred = Some(why)).is_ok()
         });
         barred.filter(|_| found.is_empty()).map_or(Ok(found), |why| Err(Failure::Barred(why)))
+    }
+}
+
+impl reqwest::dns::Resolve for Resolver {
+    fn resolve(&self, name: reqwest::dns::Name) -> reqwest::dns::Resolving {
+        let (resolver, host) = (self.clone(), Host::Domain(name.as_str().into()));
+        Box::pin(async move {
+            let found = resolver.addresses(&host).await?.into_iter().map(|address| SocketAddr::new(address, 0));
+            Ok(Box::new(found) as reqwest::dns::Addrs)
+        })
     }
 }
 

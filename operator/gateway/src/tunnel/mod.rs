@@ -2,24 +2,35 @@
 
 mod rules;
 
+use std::sync::Arc;
+
 use agentrun_protocol::wire::{Carries, Code, TUNNEL_TARGET_HEADER};
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode, header};
-use hyper_util::rt::TokioIo;
 use url::Host;
 
 use crate::Shared;
 use crate::auth::Attempt;
 use crate::error::{Result, refuse};
+use crate::limits::Quota;
 use crate::outbound::Failure;
 
-pub async fn open(State(gateway): Shared, attempt: Attempt, mut request: Request) -> Result<Response> {
+pub async fn open(
+    State(gateway): Shared,
+    Extension(quota): Extension<Arc<Quota>>,
+    attempt: Attempt,
+    mut request: Request,
+) -> Result<Response> {
     let (host, port) = target(request.headers()).ok_or_else(|| refuse(Code::Forbidden, "it is not a valid host"))?;
     let pinned = attempt.run.state().resolved.as_ref().map(|resolved| resolved.sandbox.egress_rules());
     rules::check(pinned.unwrap_or_default(), &gateway.config.policy.egress_hosts, &host, port)
         .map_err(|why| refuse(Code::Forbidden, why))?;
-    let mut far = gateway.outbound.open(&host, port).await.map_err(|failure| match failure {
+    let is_http = request.headers().get(header::UPGRADE).is_some_and(|asked| asked == Carries::Http.protocol());
+    let carries = if is_http { Carries::Http } else { Carries::Bytes };
+    let (held, _turn) = (quota.tunnel()?, quota.opening().await?);
+    let far = gateway.outbound.open(&host, port, carries).await.map_err(|failure| match failure {
         Failure::Barred(why) => refuse(Code::Forbidden, why.to_string()),
         Failure::Unreachable(why) => refuse(Code::Unreachable, why),
     })?;
@@ -27,14 +38,14 @@ pub async fn open(State(gateway): Shared, attempt: Attempt, mut request: Request
     let (upgrade, slot) = (hyper::upgrade::on(&mut request), attempt.slot);
     tokio::spawn(async move {
         let Ok(near) = upgrade.await else { return };
-        let (mut near, mut run) = (TokioIo::new(near), slot.changes());
+        let (_held, mut run) = (held, slot.changes());
         tokio::select! {
-            _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+            _ = far.join(near) => {}
             // A pod that vanishes with its node closes nothing.
             _ = run.wait_for(Option::is_none) => {}
         }
     });
-    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, Carries::Bytes.protocol())];
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, carries.protocol())];
     Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
 }
 

@@ -1,0 +1,78 @@
+//! Keeps one caller from starving the others. `docs/egress.md` lists the numbers.
+
+mod connections;
+mod quota;
+mod rate;
+
+use std::sync::Arc;
+
+use agentrun_protocol::wire::Code;
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::header;
+use http_body_util::BodyExt;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+pub use self::connections::{Peer, serve};
+pub use self::quota::Quota;
+pub use self::rate::Rate;
+use crate::Shared;
+use crate::auth::PodId;
+use crate::error::{Error, Result, refuse};
+
+/// A step is about three requests.
+const REQUESTS_PER_SECOND: u32 = 5000;
+const REQUEST_BURST: u32 = 10_000;
+
+pub struct Pods {
+    quotas: quota::Quotas,
+    requests: Rate<PodId>,
+}
+
+impl Default for Pods {
+    fn default() -> Self {
+        Self { quotas: Default::default(), requests: Rate::new(REQUESTS_PER_SECOND, REQUEST_BURST) }
+    }
+}
+
+/// Honest clients wait and try again.
+pub fn busy(what: &str) -> Error {
+    refuse(Code::Unavailable, format!("too many {what}; try again shortly"))
+}
+
+/// Stands before every path of the runners' port, so a caller without a token can't even learn which exist.
+pub async fn admit(
+    State(gateway): Shared,
+    Extension(peer): Extension<Arc<Peer>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let pod = match crate::tokens::identify(&gateway, request.headers(), peer.address).await {
+        Ok(pod) => pod,
+        Err(refusal) => return Ok(([(header::CONNECTION, "close")], refusal).into_response()),
+    };
+    peer.recognise();
+    if !gateway.pods.requests.take(pod.clone()) {
+        return Err(busy("requests a second"));
+    }
+    let quota = gateway.pods.quotas.of(&pod);
+    let held = quota.request()?;
+    request.extensions_mut().insert(pod);
+    request.extensions_mut().insert(quota);
+    // A streamed response counts until its end.
+    let hold = move |error| {
+        let _held = &held;
+        error
+    };
+    Ok(next.run(request).await.map(|body| Body::new(body.map_err(hold))))
+}
+
+/// Some runtimes start a process with room for 1,024 files, which one caller's connections could fill.
+pub fn raise_file_limit() -> std::io::Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    Ok(setrlimit(Resource::Nofile, limit)?)
+}
