@@ -105,24 +105,27 @@ async fn models_and_tunnels_use_the_corporate_proxy_and_ca() {
         let proxy = json!({"url": format!("http://{host}:3128"), "secretName": t.namespace});
         let values = json!({"gateway": {"proxy": proxy, "caBundle": ca}, "logLevel": "info,agentrun_gateway=debug"});
 
-        with_values(values, async {
-            let sandbox = allowing(json!([{"host": "*.example.test"}, {"host": host}]));
-            t.run("proxied", json!({"model": model, "sandbox": sandbox})).await;
-            assert_eq!(t.answer("proxied").await, "done");
+        with_values(
+            values,
+            Box::pin(async {
+                let sandbox = allowing(json!([{"host": "*.example.test"}, {"host": host}]));
+                t.run("proxied", json!({"model": model, "sandbox": sandbox})).await;
+                assert_eq!(t.answer("proxied").await, "done");
 
-            let seen = t.kubectl(&["logs", "site"], "").await;
-            assert_contains(&seen, "proxied GET http://plain.example.test/hello");
-            assert_contains(&seen, "proxied CONNECT secure.example.test:443");
-            assert_contains(&seen, "proxied CONNECT model.example.test:443");
-            assert!(!seen.contains(&format!("CONNECT {host}")), "noProxy was ignored: {seen}");
+                let seen = t.kubectl(&["logs", "site"], "").await;
+                assert_contains(&seen, "proxied GET http://plain.example.test/hello");
+                assert_contains(&seen, "proxied CONNECT secure.example.test:443");
+                assert_contains(&seen, "proxied CONNECT model.example.test:443");
+                assert!(!seen.contains(&format!("CONNECT {host}")), "noProxy was ignored: {seen}");
 
-            // At this level the gateway logs each name that it looks up.
-            let log = gateway_log(t).await;
-            assert_contains(&log, "secure.example.test");
-            for absent in ["unlisted.test", KEY, "p@ss/word"] {
-                assert!(!log.contains(absent), "{absent} is in {log}");
-            }
-        })
+                // At this level the gateway logs each name that it looks up.
+                let log = gateway_log(t).await;
+                assert_contains(&log, "secure.example.test");
+                for absent in ["unlisted.test", KEY, "p@ss/word"] {
+                    assert!(!log.contains(absent), "{absent} is in {log}");
+                }
+            }),
+        )
         .await;
     })
     .await;

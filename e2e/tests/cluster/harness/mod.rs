@@ -76,7 +76,7 @@ async fn in_namespace(body: impl AsyncFnOnce(&Test)) {
         // No pod is admitted before this exists.
         test.until::<ServiceAccount>("default", "to exist", |_| true).await;
         tokio::select! {
-            finished = timeout(TEST_DEADLINE, body(&test)) => finished.expect("the test ran out of time"),
+            finished = timeout(TEST_DEADLINE, Box::pin(body(&test))) => finished.expect("the test ran out of time"),
             () = invariants::enforce(test.api()) => unreachable!("a watch never ends"),
         }
     };
