@@ -3740,6 +3740,7 @@ data:
         app.kubernetes.io/name: agentrun
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: gateway
+    lease: agentrun-controller
     runner:
       image: "localhost/agentrun-runner:0.1.0"
       imagePullPolicy: IfNotPresent
@@ -3983,6 +3984,21 @@ rules:
     - services
     verbs:
     - get
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resourceNames:
+    - agentrun-controller
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
 ---
 # Source: agentrun/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -4072,7 +4088,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: controller
       annotations:
-        agentrun.dev/config-checksum: "d9d7e11801a04953391d522f8529c5cc221b479d7f813dbc676c34e92dc337c1"
+        agentrun.dev/config-checksum: "7f9c7dc6d867fdb8afe1d31b89be038cb0df0bc4a9853ddd6ecd96a6f62b77a7"
     spec:
       serviceAccountName: agentrun-controller
       enableServiceLinks: false
@@ -4090,15 +4106,13 @@ spec:
           command: [/agentrun-controller, /etc/agentrun/config.yaml]
           env:
             - {name: RUST_LOG, value: "info"}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports:
             - {name: admin, containerPort: 9090}
-          startupProbe:
-            httpGet: {path: /readyz, port: admin}
-            periodSeconds: 1
-            failureThreshold: 300
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
-            periodSeconds: 5
+            periodSeconds: 1
+            failureThreshold: 15
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
@@ -4148,7 +4162,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: gateway
       annotations:
-        agentrun.dev/config-checksum: "d9d7e11801a04953391d522f8529c5cc221b479d7f813dbc676c34e92dc337c1"
+        agentrun.dev/config-checksum: "7f9c7dc6d867fdb8afe1d31b89be038cb0df0bc4a9853ddd6ecd96a6f62b77a7"
     spec:
       serviceAccountName: agentrun-gateway
       enableServiceLinks: false
@@ -4166,18 +4180,16 @@ spec:
           command: [/agentrun-gateway, /etc/agentrun/config.yaml]
           env:
             - {name: RUST_LOG, value: "info"}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           ports:
             - {name: runner, containerPort: 8080}
             - {name: reader, containerPort: 8081}
             - {name: canary, containerPort: 8082}
             - {name: admin, containerPort: 9090}
-          startupProbe:
-            httpGet: {path: /readyz, port: admin}
-            periodSeconds: 1
-            failureThreshold: 300
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
-            periodSeconds: 5
+            periodSeconds: 1
+            failureThreshold: 15
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: admin}

@@ -65,6 +65,8 @@ store:
   size: 20Gi
 
 controller:
+  # One leads, and the others stand by.
+  replicas: 1
   resources:
     limits: {memory: 512Mi}
     requests: {cpu: 50m, memory: 64Mi}
@@ -93,6 +95,13 @@ gateway:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+
+# Objects for the Prometheus Operator, whose CRDs must be installed.
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  # What your Prometheus selects them by.
+  labels: {}
 
 # Who may reach the gateway through the API server to read runs' data. Each run's data also needs the key in
 # its status, so this alone reveals nothing.

@@ -51,6 +51,7 @@ gateway:
   {{- with .Values.gateway.caBundle }}
   caBundle: {{ toJson . }}
   {{- end }}
+lease: {{ include "agentrun.name" . }}-controller
 runner:
   image: {{ include "agentrun.image" (list . "runner") | quote }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}

@@ -13,6 +13,8 @@ controller:
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [agentrun-sandbox], verbs: [get, update]}
   own:
     - {apiGroups: [""], resources: [services], resourceNames: [{{ include "agentrun.name" . }}-gateway], verbs: [get]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "agentrun.name" . }}-controller], verbs: [get, update]}
   cluster:
     - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
 gateway:

@@ -8,7 +8,7 @@ kind: Deployment
 metadata:
   {{- include "agentrun.metadata" $this | nindent 2 }}
 spec:
-  replicas: 1
+  replicas: {{ dig "replicas" 1 $values }}
   {{- if $isGateway }}
   # The store's volume can be mounted on one node at a time.
   strategy: {type: Recreate}
@@ -48,6 +48,7 @@ spec:
           command: [/agentrun-{{ $component }}, /etc/agentrun/config.yaml]
           env:
             - {name: RUST_LOG, value: {{ $.Values.logLevel | quote }}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- with and $isGateway $values.proxy.secretName }}
             - {name: PROXY_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: username}}}
             - {name: PROXY_PASSWORD, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: password}}}
@@ -59,13 +60,10 @@ spec:
             - {name: canary, containerPort: 8082}
             {{- end }}
             - {name: admin, containerPort: 9090}
-          startupProbe:
-            httpGet: {path: /readyz, port: admin}
-            periodSeconds: 1
-            failureThreshold: 300
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
-            periodSeconds: 5
+            periodSeconds: 1
+            failureThreshold: 15
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: admin}

@@ -7,6 +7,8 @@ mod events;
 mod fetch;
 mod identity;
 mod isolation;
+mod leader;
+mod metrics;
 mod names;
 mod pod;
 mod resolve;
@@ -16,16 +18,31 @@ mod sources;
 use std::sync::Arc;
 
 use agentrun_service::process;
+use anyhow::Context as _;
+
+use crate::context::Context;
+
+/// Runs every reconciler. It is dropped when the Lease is lost, and called afresh when it is won again.
+async fn reconcile(context: &Arc<Context>) {
+    let controllers = context.config.scopes().into_iter().map(|scope| run::control(context.clone(), scope));
+    futures::future::join_all(controllers).await;
+}
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
-    let context = Arc::new(context::Context::new(client, config));
-    let controllers = context.config.scopes().into_iter().map(|scope| run::control(context.clone(), scope));
+    metrics::start();
+    let context = Arc::new(Context::new(client, config));
+    let identity = std::env::var("POD_NAME").context("set POD_NAME to a name that no other controller has")?;
+    let config = &context.config;
+    let candidate = leader::Candidate::new(context.api(&config.gateway.namespace), &config.lease, &identity);
     // Every write stands alone, so stopping between any two of them is safe and nothing needs to drain.
-    tokio::select! {
-        _ = futures::future::join_all(controllers) => anyhow::bail!("the watches ended"),
+    let outcome = tokio::select! {
+        () = candidate.lead(|| reconcile(&context)) => Err(anyhow::anyhow!("the watches ended")),
+        // A standby is ready too, or a rollout would wait for it for ever.
         served = process::serve_admin(|| true) => served,
         stopped = process::stopped() => stopped,
-    }
+    };
+    candidate.resign().await;
+    outcome
 }

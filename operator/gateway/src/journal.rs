@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agentrun_protocol::journal::{MAX_RECORD_BYTES, MAX_RECORDS, Record};
+use agentrun_protocol::journal::{MAX_RECORD_BYTES, MAX_RECORDS, Record, VERSION};
 use agentrun_protocol::wire::Code;
 use axum::Extension;
 use axum::body::Body;
@@ -47,6 +47,9 @@ pub async fn append(
 fn envelope(bytes: &[u8], seq: u64, attempt: u32) -> Result<Record<IgnoredAny>> {
     let invalid = |why: String| refuse(Code::Invalid, format!("not a journal record: {why}"));
     let record: Record<IgnoredAny> = serde_json::from_slice(bytes).map_err(|error| invalid(error.to_string()))?;
+    if record.version > VERSION {
+        return Err(invalid(format!("format {} is newer than this gateway's, {VERSION}", record.version)));
+    }
     if bytes.contains(&b'\n') || record.seq != seq {
         return Err(invalid(format!("expected one line, numbered {seq}")));
     }
@@ -69,6 +72,7 @@ mod tests {
         let refusal = |text: &str, seq, attempt| envelope(text.as_bytes(), seq, attempt).unwrap_err().0.code;
         assert_eq!(envelope(record.as_bytes(), 3, 2).unwrap().summary.steps, 1);
         assert_eq!(refusal(record, 4, 2), Code::Invalid);
+        assert_eq!(refusal(&record.replacen('1', "2", 1), 3, 2), Code::Invalid);
         assert_eq!(refusal(record, 3, 1), Code::Forbidden);
         assert_eq!(refusal(&record.replace(',', ",\n"), 3, 2), Code::Invalid);
     }

@@ -16,6 +16,7 @@ mod runs;
 mod sources;
 mod status;
 mod store;
+mod telemetry;
 mod tokens;
 mod tunnel;
 mod uploads;
@@ -54,9 +55,11 @@ fn runner_routes() -> Router<Arc<Gateway>> {
         .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(journal::append))
         .route(wire::MODEL_PATH, post(model::forward))
         .route(wire::TUNNEL_PATH, get(tunnel::open))
+        .fallback(error::unknown_path)
 }
 
 async fn serve(port: u16, router: Router) -> anyhow::Result<()> {
+    let router = router.layer(axum::middleware::from_fn(telemetry::observe));
     limits::serve(process::listen(port).await?, router).await
 }
 
@@ -70,6 +73,7 @@ async fn serve_canary(mut listener: tokio::net::TcpListener) -> anyhow::Result<(
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
+    telemetry::start();
     limits::raise_file_limit()?;
     let gateway = Arc::new(Gateway {
         runs: runs::Runs::new(config.scopes().len()),

@@ -27,6 +27,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/v1/runs/{namespace}/{name}/journal", get(journal))
         .route("/v1/runs/{namespace}/{name}/outputs", get(archives::get_outputs))
         .route("/v1/runs/{namespace}/{name}/uploads/{digest}", put(uploads::put))
+        .fallback(crate::error::unknown_path)
 }
 
 /// A run whose read key the caller has shown.
@@ -61,7 +62,7 @@ impl FromRequestParts<Arc<Gateway>> for Readable {
             let matches = |own: &String| verify_slices_are_equal(own.as_bytes(), key.as_bytes()).is_ok();
             run.filter(|run| run.state().read_key.as_ref().is_some_and(matches)).map(Self).ok_or_else(denied)
         };
-        gateway.read_keys.limit(peer, &run, &key, lookup).await
+        gateway.read_keys.limit(peer, &run, &key, lookup).await.inspect(|found| crate::telemetry::serving(&found.0))
     }
 }
 

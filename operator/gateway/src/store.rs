@@ -110,12 +110,17 @@ impl Store {
     /// Creates a record. The same bytes again are a retry; other bytes are from a pod that has been fenced.
     pub async fn append(&self, folder: &Folder, seq: u64, record: Bytes) -> Result<()> {
         match self.objects.put_opts(&folder.record(seq), record.clone().into(), PutMode::Create.into()).await {
-            Err(object_store::Error::AlreadyExists { .. }) if self.record(folder, seq).await? == Some(record) => Ok(()),
+            Err(object_store::Error::AlreadyExists { .. })
+                if self.record(folder, seq).await?.as_ref() == Some(&record) =>
+            {
+                Ok(())
+            }
             Err(object_store::Error::AlreadyExists { .. }) => {
                 Err(refuse(Code::Fenced, format!("another attempt has written record {seq}")))
             }
             outcome => {
                 outcome?;
+                crate::telemetry::stored(&record);
                 // It fails when nobody is following.
                 let _ = self.appends.send(folder.0.clone());
                 Ok(())

@@ -16,7 +16,7 @@ pub const RUNNER_PORT: u16 = 8080;
 pub const READER_PORT: u16 = 8081;
 /// A port on which the gateway listens and that no sandbox may reach. Reaching it shows that policy is not enforced.
 pub const CANARY_PORT: u16 = 8082;
-/// Health checks, on both the controller and the gateway.
+/// Health checks and metrics, on both the controller and the gateway.
 pub const ADMIN_PORT: u16 = 9090;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Config {
     /// The namespaces whose runs are served. Empty means all.
     pub namespaces: Vec<String>,
     pub gateway: Gateway,
+    /// The Lease, in the gateway's namespace, by which controllers choose their leader.
+    pub lease: String,
     pub runner: Runner,
     /// What a run gets where neither it nor its profile says otherwise.
     pub sandbox: SandboxSettings,

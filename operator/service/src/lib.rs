@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod config;
 pub mod config_maps;
+pub mod metrics;
 pub mod policy;
 pub mod process;
 pub mod secrets;

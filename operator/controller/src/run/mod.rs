@@ -28,7 +28,7 @@ use self::observe::Caches;
 pub use self::show::is_trouble;
 use crate::context::{Context, Error, FIELD_MANAGER, Hindrance};
 use crate::resolve::{FETCHING, WAITING_FOR_RUN};
-use crate::{events, identity, sources};
+use crate::{events, identity, metrics, sources};
 
 const CONCURRENT_PASSES: u16 = 16;
 /// The client has no read time-out, and a pass that hung would hold its run for ever.
@@ -67,6 +67,7 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
         }
     });
     let controller = Controller::new(scope.api::<Guarded>(&context.client), watcher::Config::default());
+    let _counted = metrics::count_runs(controller.store());
     let runs = controller.store();
     let exposed = changed_namespaces.flat_map(move |namespace| {
         let has_pod = |run: &AgentRun| run.state().pod_uid.is_some() && run.state().result.is_none();
@@ -93,17 +94,16 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
 }
 
 async fn reconcile(run: Arc<Guarded>, reconciler: Arc<Reconciler>) -> Result<Action, Error> {
-    let span = tracing::info_span!("run", namespace = run.namespace(), run = run.name_any());
+    // At this level the span stays in the logs whatever the filter.
+    let span = tracing::error_span!("run", namespace = run.namespace(), run = run.name_any());
     let pass = async {
         match &run.0 {
             Ok(run) => reconciler.pass(run.clone()).await,
             Err(invalid) => reconciler.context.report_invalid::<AgentRun>(invalid).await,
         }
     };
-    match tokio::time::timeout(PASS_DEADLINE, pass.instrument(span.clone()))
-        .await
-        .unwrap_or_else(|late| Err(late.into()))
-    {
+    let bounded = async { tokio::time::timeout(PASS_DEADLINE, pass.instrument(span.clone())).await? };
+    match metrics::pass("AgentRun", bounded).await {
         // The cache was behind. Its next event starts another pass; the delay covers a conflict on something else.
         Err(Error::Api(error)) if has_code(&error, 409) || has_code(&error, 404) => {
             Ok(Action::requeue(RETRY_AFTER_ERROR))
@@ -149,6 +149,7 @@ impl Reconciler {
     async fn write(&self, run: &AgentRun, mut next: AgentRunStatus) -> Result<AgentRun, Error> {
         self.context.open_to_readers(&mut next.gateway, &mut next.read_key)?;
         let written = status::write(&self.context.client, FIELD_MANAGER, run, run.state(), &next).await?;
+        metrics::transition(run.state(), &written);
         if next.reason != run.state().reason {
             let warning = is_trouble(&next);
             let cause = show::shown(&next);

@@ -1,0 +1,141 @@
+//! What the controller counts. A change is counted by the controller whose write of it succeeded, and so once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use agentrun_crds::{AgentRun, AgentRunStatus, Phase};
+use agentrun_service::cache::lock;
+use agentrun_service::metrics::{self, Counter, Gauge, Timer};
+use agentrun_service::status::has_code;
+use kube::core::DeserializeGuard;
+use kube::runtime::reflector::Store;
+
+use crate::conditions::RECOVERING;
+use crate::context::Error;
+
+pub static LEADER: Gauge<0> = Gauge::new("agentrun_leader", "1 while this controller holds the Lease.", []);
+static RUNS: Gauge<2> = Gauge::new("agentrun_runs", "Unfinished runs.", ["phase", "reason"]);
+static FINISHED: Counter<2> = Counter::new("agentrun_runs_finished_total", "Runs that ended.", ["phase", "reason"]);
+static START: Timer<0> =
+    Timer::new("agentrun_run_start_seconds", "From a run's creation to its first running sandbox.", []);
+static RETRIES: Counter<1> =
+    Counter::new("agentrun_run_retries_total", "Pods that were started in place of an earlier one.", ["reason"]);
+static PASSES: Timer<1> = Timer::new("agentrun_reconcile_seconds", "How long a pass over one object took.", ["kind"]);
+static ERRORS: Counter<2> = Counter::new("agentrun_reconcile_errors_total", "Passes that failed.", ["kind", "error"]);
+
+// A reason may come from a runner or from another release, so any that is not listed here is counted as Other.
+const SUCCESSES: &str = "Answered Completed Submitted";
+const FAILURES: &str = "Cancelled CommandFailed ContextFull CostLimit Crashed DeadlineExceeded DependencyFailed \
+    ImageUnusable InputFailed Interrupted InvalidAnswer InvalidSpec ModelError NoAnswer NodeLost NotIsolated \
+    OutputFailed StepLimit TokenLimit WorkspaceFull WorkspaceLost";
+const LOSSES: &str = "Evicted NodeRestarted OOMKilled PodDeleted PodFailed RunnerDied SandboxDied StartError Suspended";
+const WAITS: &str = "ClaimNotFound ClaimTerminating ConfigMapNotFound EndpointNotFound Fetching GatewayNotFound \
+    GatewayUnreachable ImagePullFailed Invalid NameTaken NotAllowed PodRejected PodReplaced PodStuck PricingNotFound \
+    ProfileNotFound QuotaExceeded Recovering RuntimeClassNotFound SecretNotFound SecretUnusable Starting Stopping \
+    StoreFull Unschedulable WaitingForRun WaitingForUpload Working";
+const OTHER: &str = "Other";
+
+type Runs = Store<DeserializeGuard<AgentRun>>;
+
+static CACHES: Mutex<Vec<Weak<Runs>>> = Mutex::new(Vec::new());
+
+pub fn start() {
+    LEADER.set([([], 0.0)]);
+    for (phase, reasons) in [("Succeeded", SUCCESSES), ("Failed", FAILURES)] {
+        reasons.split(' ').chain([OTHER]).for_each(|reason| FINISHED.add([phase, reason], 0.0));
+    }
+    LOSSES.split(' ').chain([OTHER]).for_each(|reason| RETRIES.add([reason], 0.0));
+    metrics::before_scrape(take_census);
+}
+
+fn label(reason: Option<&str>) -> &'static str {
+    let mut known = [SUCCESSES, FAILURES, LOSSES, WAITS].into_iter().flat_map(|list| list.split(' '));
+    known.find(|known| Some(*known) == reason).unwrap_or(OTHER)
+}
+
+fn labels(status: &AgentRunStatus) -> [&'static str; 2] {
+    let phase = match status.phase {
+        None | Some(Phase::Pending) => "Pending",
+        Some(Phase::Running) => "Running",
+        Some(Phase::Succeeded) => "Succeeded",
+        Some(Phase::Failed) => "Failed",
+    };
+    [phase, label(status.reason.as_deref())]
+}
+
+/// The cache's runs are counted for as long as the result is kept, so a former leader reports none.
+pub fn count_runs(cache: Runs) -> Arc<Runs> {
+    let (cache, mut caches) = (Arc::new(cache), lock(&CACHES));
+    caches.retain(|cache| cache.strong_count() > 0);
+    caches.push(Arc::downgrade(&cache));
+    cache
+}
+
+fn take_census() {
+    let mut counts = HashMap::new();
+    for run in lock(&CACHES).iter().filter_map(Weak::upgrade).flat_map(|cache| cache.state()) {
+        let labels = match &run.0 {
+            Ok(run) if run.state().is_finished() => continue,
+            Ok(run) => labels(run.state()),
+            Err(_) => ["Pending", "Invalid"],
+        };
+        *counts.entry(labels).or_insert(0.0) += 1.0;
+    }
+    RUNS.set(counts);
+}
+
+/// Counts what a stored change of status means.
+pub fn transition(old: &AgentRunStatus, run: &AgentRun) {
+    let new = run.state();
+    // A restored run that gets its ending back from the store was counted when it happened.
+    if old.reason.as_deref() == Some(RECOVERING) {
+        return;
+    }
+    if new.is_finished() && !old.is_finished() {
+        FINISHED.add(labels(new), 1.0);
+    }
+    if let (None, Some(started), Some(created)) = (&old.start_time, &new.start_time, &run.metadata.creation_timestamp) {
+        START.observe([], Duration::try_from(started.0.duration_since(created.0)).unwrap_or_default());
+    }
+    if let Some(cause) = new.interruption.as_ref().filter(|_| new.attempts > old.attempts) {
+        RETRIES.add([label(Some(&cause.reason))], 1.0);
+    }
+}
+
+/// Times a pass and counts its failure. Meeting a newer object than the cache had is no failure.
+pub async fn pass<T>(kind: &'static str, pass: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let started = Instant::now();
+    let outcome = pass.await;
+    PASSES.observe([kind], started.elapsed());
+    let error = match &outcome {
+        Ok(_) => return outcome,
+        Err(Error::Api(error)) if has_code(error, 404) || has_code(error, 409) => return outcome,
+        Err(Error::Api(kube::Error::Api(_))) => "Refused",
+        Err(Error::Api(_)) => "Unreachable",
+        Err(Error::Deadline(_)) => "Deadline",
+        Err(_) => OTHER,
+    };
+    ERRORS.add([kind, error], 1.0);
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_ending_is_counted_once_and_never_under_a_reason_of_its_own_making() {
+        let status = |value| serde_json::from_value::<AgentRunStatus>(value).unwrap();
+        let ended = status(json!({"phase": "Failed", "reason": "MadeUp"}));
+        let run = AgentRun { status: Some(ended.clone()), ..AgentRun::default() };
+        for old in [status(json!({"phase": "Running"})), ended, status(json!({"reason": RECOVERING}))] {
+            transition(&old, &run);
+        }
+        let text = metrics::render().unwrap();
+        assert!(text.contains("agentrun_runs_finished_total{phase=\"Failed\",reason=\"Other\"} 1\n"), "{text}");
+        assert!(!text.contains("MadeUp"), "{text}");
+    }
+}
