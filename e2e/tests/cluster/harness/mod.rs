@@ -6,9 +6,10 @@ mod kubectl;
 mod model;
 mod objects;
 mod pods;
-mod release;
+pub mod release;
 mod report;
 mod runs;
+mod tool;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub use model::{KEY, SECRET};
 pub use objects::{Namespaced, refusal};
 pub use pods::restricted;
 pub use release::OPERATOR_NAMESPACE;
+pub use tool::tool;
 
 /// For one wait. Tests share few cores, so it is far above what anything should take.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -86,7 +88,10 @@ async fn in_namespace(body: impl AsyncFnOnce(&Test)) {
     }
     let deleted = test.send(Method::DELETE, &format!("/api/v1/namespaces/{}", test.namespace), &json!({})).await;
     outcome.unwrap_or_else(|panic| resume_unwind(panic));
-    deleted.expect("can't delete the namespace");
+    // A test may have deleted it.
+    if !matches!(&deleted, Err(kube::Error::Api(status)) if status.code == 404) {
+        deleted.expect("can't delete the namespace");
+    }
 }
 
 impl Test {

@@ -12,7 +12,7 @@ use super::{connect, within};
 
 pub const OPERATOR_NAMESPACE: &str = "agentrun-system";
 const RELEASE: &str = "agentrun";
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/agentrun");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/agentrun");
 
 /// The values that the release was given, without the chart's defaults.
 pub async fn values() -> Value {
@@ -33,7 +33,7 @@ pub async fn install(values: &Value) {
     }
 }
 
-async fn helm(arguments: &[&str], input: &str) -> Vec<u8> {
+pub async fn helm(arguments: &[&str], input: &str) -> Vec<u8> {
     let mut command = Command::new("helm");
     command.args(["--namespace", OPERATOR_NAMESPACE]).args(arguments).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
