@@ -17,7 +17,7 @@ CARGO_FLAGS = --workspace --profile $(PROFILE)
 TEST_FLAGS ?= --test-threads=4
 WITH_ENV := exports=$$(scripts/env) && eval "$$exports" &&
 
-.PHONY: help demo up down env build images push test test-cluster unit test-addons lint generate
+.PHONY: help demo up down env build images push test test-cluster chaos unit test-addons lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,6 +50,10 @@ test: up test-addons ## Run every test, on the local cluster
 
 test-cluster: ## Run only the cluster tests, against the current KUBECONFIG and AGENTRUN_*_IMAGE
 	scripts/cargo test $(CARGO_FLAGS) --test cluster -- $(TEST_FLAGS)
+
+chaos: up ## Inject over 200 faults into 50 runs on the local cluster (SEED: the plan to repeat)
+	$(WITH_ENV) AGENTRUN_CHAOS=full AGENTRUN_CHAOS_SEED=$(or $(SEED),$$RANDOM) AGENTRUN_TEST_SECONDS=1800 \
+	  scripts/cargo test $(CARGO_FLAGS) --test cluster -- --nocapture chaos::every_run
 
 unit: test-addons ## Run the tests that need no cluster
 	targets=$$(scripts/unit-targets) && scripts/cargo test $(CARGO_FLAGS) $$targets

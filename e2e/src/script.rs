@@ -1,5 +1,7 @@
 //! What the model says. The request alone picks the turn, so runs and attempts can share a script.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,6 +29,7 @@ pub struct Turn {
     calls: Vec<(String, Value)>,
     pub(crate) faults: Vec<Fault>,
     pub(crate) held: bool,
+    pub(crate) delay: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -64,6 +67,12 @@ impl Turn {
     /// The first requests for this turn, from whichever run, meet these faults: one each.
     pub fn after(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
         self.faults.extend(faults);
+        self
+    }
+
+    /// The model thinks for this long, so that a fault has a call to hit.
+    pub fn taking(mut self, delay: Duration) -> Self {
+        self.delay = delay;
         self
     }
 

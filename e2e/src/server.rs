@@ -9,6 +9,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::time::SystemTime;
 
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
@@ -36,6 +37,29 @@ pub struct Request {
     pub headers: HashMap<String, String>,
     pub body: Value,
     pub conversation: Conversation,
+    pub received: SystemTime,
+    /// When it was answered, or its client went away.
+    pub ended: Option<SystemTime>,
+    /// The fault that it was answered with.
+    pub fault: Option<Fault>,
+}
+
+/// Completes a request's record, also when the server drops its handler.
+struct InFlight<'a> {
+    plays: &'a Plays,
+    script: &'a str,
+    index: usize,
+    fault: Option<Fault>,
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.plays.send_modify(|plays| {
+            if let Some(request) = plays.get_mut(self.script).and_then(|play| play.requests.get_mut(self.index)) {
+                (request.ended, request.fault) = (Some(SystemTime::now()), self.fault);
+            }
+        });
+    }
 }
 
 /// A provider's wire format.
@@ -127,16 +151,23 @@ async fn answer(
 
     let number = conversation.turn();
     let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().into()));
-    let mut earlier = 0;
+    let (mut earlier, mut index) = (0, 0);
     plays.send_modify(|plays| {
         let requests = &mut plays.entry(name.clone()).or_default().requests;
         earlier = requests.iter().filter(|request| request.conversation.turn() == number).count();
-        requests.push(Request { headers: headers.collect(), body, conversation });
+        index = requests.len();
+        let received = SystemTime::now();
+        requests.push(Request { headers: headers.collect(), body, conversation, received, ended: None, fault: None });
     });
+    let mut call = InFlight { plays, script: &name, index, fault: None };
+    if !turn.delay.is_zero() {
+        tokio::time::sleep(turn.delay).await;
+    }
     until(plays, &name, |play| !turn.held || play.released.contains(&number)).await;
 
     let mut events: Vec<io::Result<String>> = (protocol.events)(&reply).into_iter().map(Ok).collect();
-    match turn.faults.get(earlier) {
+    call.fault = turn.faults.get(earlier).copied();
+    match &call.fault {
         // Some providers echo the key in their errors.
         Some(Fault::Status(status)) => {
             return Err((

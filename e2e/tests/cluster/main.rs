@@ -6,6 +6,7 @@
 
 mod api;
 mod blocked;
+mod chaos;
 mod cli;
 mod containment;
 mod egress;
@@ -21,4 +22,5 @@ mod models;
 mod operations;
 mod programs;
 mod resources;
+mod resume;
 mod tools;

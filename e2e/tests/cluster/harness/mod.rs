@@ -78,7 +78,7 @@ async fn in_namespace(body: impl AsyncFnOnce(&Test)) {
         // No pod is admitted before this exists.
         test.until::<ServiceAccount>("default", "to exist", |_| true).await;
         tokio::select! {
-            finished = timeout(TEST_DEADLINE, Box::pin(body(&test))) => finished.expect("the test ran out of time"),
+            finished = timeout(deadline(), Box::pin(body(&test))) => finished.expect("the test ran out of time"),
             () = invariants::enforce(test.api()) => unreachable!("a watch never ends"),
         }
     };
@@ -92,6 +92,11 @@ async fn in_namespace(body: impl AsyncFnOnce(&Test)) {
     if !matches!(&deleted, Err(kube::Error::Api(status)) if status.code == 404) {
         deleted.expect("can't delete the namespace");
     }
+}
+
+fn deadline() -> Duration {
+    let Ok(seconds) = std::env::var("AGENTRUN_TEST_SECONDS") else { return TEST_DEADLINE };
+    Duration::from_secs(seconds.parse().expect("AGENTRUN_TEST_SECONDS must be a whole number"))
 }
 
 impl Test {

@@ -96,7 +96,7 @@ impl Test {
         within("the scripted model to answer", answering).await;
     }
 
-    fn model_path(&self, path: &str) -> String {
+    pub fn model_path(&self, path: &str) -> String {
         format!("{}/model:{PORT}/proxy/{path}", self.path::<Service>())
     }
 }

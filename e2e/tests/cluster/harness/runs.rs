@@ -69,6 +69,10 @@ impl Test {
     }
 
     pub async fn journal(&self, run: &AgentRun) -> Vec<Event> {
+        self.records(run).await.into_iter().flat_map(|record| record.entries).map(|entry| entry.event).collect()
+    }
+
+    pub async fn records(&self, run: &AgentRun) -> Vec<journal::Record> {
         let mut records = Vec::new();
         loop {
             let from = records.len() as u64;
@@ -79,7 +83,7 @@ impl Test {
             records.extend(journal::parse(page.as_bytes(), from).unwrap());
             assert!(records.len() as u64 > from, "a page holds no whole record: {page}");
         }
-        records.into_iter().flat_map(|record| record.entries).map(|entry| entry.event).collect()
+        records
     }
 }
 
