@@ -60,6 +60,7 @@ pub struct Pace {
 pub struct Progress {
     pub inputs: Option<Stats>,
     pub started_program: bool,
+    pub took_step: bool,
     pub ran_command: bool,
     /// The ending whose outputs are being saved.
     pub ending: Option<Outcome>,
@@ -85,6 +86,10 @@ impl Conversation {
     pub fn apply(&mut self, event: Event) {
         self.summary.apply(&event);
         match event {
+            Event::Restarted { .. } => {
+                let Self { summary, pace, progress: Progress { inputs, .. }, .. } = std::mem::take(self);
+                *self = Self { summary, pace, progress: Progress { inputs, ..Progress::default() }, ..Self::default() };
+            }
             Event::Prepared(stats) => self.progress.inputs = Some(stats),
             Event::Started { .. } => self.progress.started_program = true,
             Event::Ending(outcome) => self.progress.ending = Some(outcome),
@@ -189,6 +194,7 @@ impl Conversation {
         self.prose_replies = if reply.calls.is_empty() { self.prose_replies + 1 } else { 0 };
         (self.pace.usage, self.pace.step_ms) = (reply.usage, 0);
         self.add_time(reply.duration_ms);
+        self.progress.took_step = true;
         self.size.add_reply(&reply);
         self.turns.push(Turn::Reply(reply));
     }

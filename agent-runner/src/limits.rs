@@ -108,7 +108,8 @@ impl Gauge {
 
 fn steps(max: u32, conversation: &Conversation) -> Gauge {
     let left = max.saturating_sub(conversation.summary().steps);
-    let level = Level::when(left <= (max / 5).clamp(3, 10), left <= 1);
+    // Told to finish before they have begun, weak models skip their tools.
+    let level = Level::when(left < max && left <= (max / 5).clamp(3, 10), left <= 1);
     Gauge { limit: max.to_string(), left: format!("Steps left: {left}."), level }
 }
 

@@ -27,7 +27,11 @@ impl Attempt<'_> {
         if let Some(outcome) = &conversation.summary().outcome {
             return Ok(outcome.clone());
         }
-        let files_lost = self.assignment.workspace.ephemeral && has_begun(conversation);
+        if self.restarts(conversation) {
+            journal.append(Event::Restarted { cause: self.interruption().into() });
+        }
+        let conversation = journal.conversation();
+        let files_lost = self.files_lost(conversation);
         let mut outcome = match conversation.progress().ending.clone() {
             Some(outcome) => outcome,
             None => {
@@ -57,6 +61,21 @@ impl Attempt<'_> {
         Ok(with_outputs(outcome, transfer::export(self.client, self.sandbox, self.assignment).await?))
     }
 
+    fn files_lost(&self, conversation: &Conversation) -> bool {
+        let progress = conversation.progress();
+        self.assignment.workspace.ephemeral && (progress.took_step || progress.started_program)
+    }
+
+    /// Whether the work can't go on, and may begin again. Work that is over does so only to regain a success's files.
+    fn restarts(&self, conversation: &Conversation) -> bool {
+        let (progress, files_lost) = (conversation.progress(), self.files_lost(conversation));
+        let stuck = match &progress.ending {
+            Some(ending) => files_lost && ending.succeeded,
+            None => files_lost || progress.started_program,
+        };
+        stuck && self.assignment.restart && self.assignment.controls.stop.is_none()
+    }
+
     /// Why the attempt before this one was lost, as a clause.
     pub fn interruption(&self) -> &str {
         self.assignment.interruption.as_deref().unwrap_or("the pod was lost")
@@ -68,7 +87,9 @@ impl Attempt<'_> {
         let progress = journal.conversation().progress();
         if progress.started_program || files_lost {
             let rule = if progress.started_program { "A program is never run twice" } else { "It can't go on" };
-            return Ok(failed("Interrupted", format!("The run was interrupted: {}. {rule}.", self.interruption())));
+            let why = self.interruption();
+            let message = format!("The run was interrupted: {why}. {rule}, unless spec.onInterruption is Restart.");
+            return Ok(failed("Interrupted", message));
         }
         if !inputs.is_empty() && (progress.inputs.is_none() || workspace.ephemeral) {
             match transfer::stage(self.client, self.sandbox, self.assignment).await? {
@@ -81,10 +102,6 @@ impl Attempt<'_> {
             Work::Program(argv) => program::run(self.sandbox, journal, argv, workspace).await,
         }
     }
-}
-
-fn has_begun(conversation: &Conversation) -> bool {
-    conversation.summary().steps > 0 || conversation.progress().started_program
 }
 
 fn with_outputs(outcome: Outcome, exported: Result<Option<Stored>, String>) -> Outcome {

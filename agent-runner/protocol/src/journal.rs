@@ -42,6 +42,11 @@ pub enum Event {
     Opened,
     /// This attempt's pod was checked.
     Checked(Isolation),
+    /// Work that could not be resumed begins again: the conversation, a program's output and any ending so far
+    /// are void. What was spent still counts. `cause` is why the last attempt was lost, as a clause.
+    Restarted {
+        cause: String,
+    },
     /// The inputs are in the workspace.
     Prepared(Stats),
     Task(Task),

@@ -70,7 +70,7 @@ impl Agent<'_> {
     /// Every pass either follows a new step or halves the text of the one before, so this can't go on for ever.
     async fn compact(&mut self) -> Flow {
         let conversation = self.journal.conversation();
-        if conversation.summary().steps == 0 {
+        if !conversation.progress().took_step {
             return Ok(Break(task_too_long()));
         }
         if self.spec.stop_when_context_is_full {

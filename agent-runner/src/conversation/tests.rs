@@ -79,6 +79,31 @@ fn a_bare_submission_falls_back_on_prose_that_no_work_has_followed() {
     assert_eq!(ending([prose("Let me see."), calling(&["execute_bash"]), bare("")]).unwrap(), "Submitted: ");
 }
 
+/// These files may never be regenerated: see the README beside them.
+#[test]
+fn journals_of_the_first_format_fold_as_they_did_when_they_were_written() {
+    let agent = include_bytes!("../../protocol/fixtures/v1-agent.jsonl").as_slice();
+    let program = include_bytes!("../../protocol/fixtures/v1-program.jsonl").as_slice();
+    let mut kinds = std::collections::HashSet::new();
+    let [agent, program] = [agent, program].map(|bytes| {
+        let mut conversation = Conversation::default();
+        for record in agentrun_protocol::journal::parse(bytes, 0).unwrap() {
+            for entry in record.entries {
+                assert_ne!(entry.event, Event::Unknown, "record {}", record.seq);
+                kinds.insert(std::mem::discriminant(&entry.event));
+                conversation.apply(entry.event);
+            }
+            assert_eq!(*conversation.summary(), record.summary, "record {}", record.seq);
+        }
+        conversation
+    });
+    assert_eq!(kinds.len(), 13);
+    assert_eq!((agent.summary().steps, agent.prose()), (4, Some("I will read the numbers.")));
+    assert!(agent.task().is_some_and(can_submit) && agent.compacted && agent.progress().ran_command);
+    assert!(program.progress().started_program && program.progress().ending.as_ref().unwrap().succeeded);
+    assert_eq!(program.progress().inputs.as_ref().unwrap().files, 1);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

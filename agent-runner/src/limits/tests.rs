@@ -42,7 +42,7 @@ fn spend(limits: &Limits, input_tokens: impl Fn(u64) -> u64) -> (String, Vec<u32
 
 #[test]
 fn steps_draw_an_early_warning_and_a_last_one() {
-    for (max, after) in [(1, &[1][..]), (2, &[2, 1]), (10, &[3, 1]), (100, &[10, 1]), (500, &[10, 1])] {
+    for (max, after) in [(1, &[1][..]), (2, &[1]), (3, &[2, 1]), (10, &[3, 1]), (100, &[10, 1]), (500, &[10, 1])] {
         assert_eq!(spend(&steps(max), |_| 100), ("StepLimit".into(), after.into()), "{max}");
     }
 }

@@ -152,6 +152,52 @@ async fn a_program_or_an_ephemeral_workspace_is_not_resumed() {
 }
 
 #[tokio::test]
+async fn an_ephemeral_run_that_may_restart_gets_its_inputs_and_a_new_conversation_and_keeps_its_spend() {
+    let gateway = Gateway::start([bash(LONG_COMMAND), bash("true"), crate::replies::submit("42")]).await;
+    add_input(&gateway);
+    gateway.change(|run| (run.assignment.workspace.ephemeral, run.assignment.restart) = (true, true));
+    lose(&gateway, in_long_command(&gateway).await).await;
+    let outcome = pod::run(&gateway).await;
+    assert_eq!((outcome.reason.as_str(), outcome.outputs.is_some()), ("Submitted", true));
+    let run = gateway.run();
+    assert_eq!(run.model_requests[1], run.model_requests[0]);
+    assert_eq!((run.downloads.len(), run.records.last().unwrap().summary.steps), (2, 3));
+    assert!(run.events().any(|event| *event == Event::Restarted { cause: "the pod was deleted".into() }));
+}
+
+#[tokio::test]
+async fn a_program_restarts_on_the_files_that_it_left_unless_the_run_is_being_stopped() {
+    for (stopped, reason, log) in [(false, "Completed", "a\nb\n"), (true, "Cancelled", "a\n")] {
+        let gateway = Gateway::start([]).await;
+        add_input(&gateway);
+        set_program(&gateway, &format!("if [ -e output/log ]; then echo b >>output/log; else {LONG_COMMAND}; fi"));
+        gateway.change(|run| run.assignment.restart = true);
+        lose(&gateway, in_long_command(&gateway).await).await;
+        if stopped {
+            gateway.control(cancel);
+        }
+        assert_eq!(pod::run(&gateway).await.reason, reason);
+        assert_eq!((gateway.file("output/log").unwrap().as_str(), gateway.run().downloads.len()), (log, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_success_whose_ephemeral_outputs_were_lost_restarts() {
+    let gateway = Gateway::start([]).await;
+    set_program(&gateway, "echo a >>output/log");
+    gateway.change(|run| {
+        (run.assignment.workspace.ephemeral, run.assignment.restart) = (true, true);
+        run.refuse_transfers = Some(Code::Unavailable);
+    });
+    let pod = Pod::start(&gateway).await;
+    gateway.until("the export", |run| run.uploads > 0).await;
+    lose(&gateway, pod).await;
+    gateway.change(|run| run.refuse_transfers = None);
+    let outcome = pod::run(&gateway).await;
+    assert_eq!((outcome.reason.as_str(), outcome.outputs.unwrap().attempt), ("Completed", 2));
+}
+
+#[tokio::test]
 async fn a_resumed_run_keeps_its_inputs_and_hears_of_a_loss_between_calls_if_it_had_a_shell() {
     for had_shell in [true, false] {
         let gateway = Gateway::start(had_shell.then(|| bash("echo changed >input/data"))).await;

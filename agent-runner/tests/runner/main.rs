@@ -15,6 +15,7 @@ mod model;
 mod pod;
 mod programs;
 mod proxy;
+mod replay;
 mod replies;
 mod shell;
 mod skills;

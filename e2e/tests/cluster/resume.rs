@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use kube::Api;
 use serde_json::json;
 
-use crate::harness::{Test, assert_contains, test};
+use crate::harness::{Test, assert_contains, setting, test};
 
 /// The run, once that attempt has a pod.
 async fn attempt(t: &Test, name: &str, number: i32) -> AgentRun {
@@ -56,7 +56,7 @@ async fn a_run_resumes_after_each_kind_of_loss_and_only_crashes_count_against_ma
             append("starved", HOG).expecting("first process ended"),
             append("last", "kill -9 1; sleep 600").expecting("ran out of memory"),
         ];
-        let sandbox = json!({"resources": {"limits": {"memory": "128Mi"}}});
+        let sandbox = json!({"image": setting("AGENTRUN_SANDBOX_IMAGE"), "resources": {"limits": {"memory": "128Mi"}}});
         t.scripted("frail", turns, json!({"sandbox": sandbox, "limits": {"maxAttempts": 3}})).await;
 
         let first = pod(t, "frail", 1).await;
@@ -77,8 +77,14 @@ async fn a_run_resumes_after_each_kind_of_loss_and_only_crashes_count_against_ma
     .await;
 }
 
-/// Files in memory belong to no process, so nothing but the pod's limit can stop this.
-const HOG: &str = "cat /dev/zero >/dev/shm/hog; tail /dev/zero; sleep 600";
+/// The executor stops an ordinary hog. What waits in pipes is gVisor's own memory, which only the pod's limit bounds.
+const HOG: &str = "python3 -c '
+import fcntl, os
+while True:
+    _, pipe = os.pipe()
+    os.write(pipe, bytes(fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)))
+    os.close(pipe)
+'";
 
 #[tokio::test]
 async fn work_that_cannot_resume_is_interrupted_unless_it_may_restart() {
@@ -135,10 +141,12 @@ async fn an_old_pod_that_is_still_alive_can_neither_start_a_command_nor_write() 
     test(async |t| {
         let turns = [append("$(hostname)", "sleep 1").held(), bash("cat /workspace/output/ledger"), submit(OUTPUT)];
         t.scripted("split", turns, json!({})).await;
+        // The controller spares a pod of what seems a later attempt, and loses sight of one without the label. It is
+        // then as if the pod had been forced out of the API, and lived on.
+        let old = pod(t, "split", 1).await;
+        t.patch::<Pod>(&old, json!({"metadata": {"annotations": {labels::ATTEMPT: "99"}}})).await.unwrap();
         t.requests("split", 1).await;
         shows(t, "split", "Working").await;
-        // Without this label the controller loses sight of the pod, as if it had been forced out of the API.
-        let old = pod(t, "split", 1).await;
         t.patch::<Pod>(&old, json!({"metadata": {"labels": {labels::RUN_UID: null}}})).await.unwrap();
         suspend(t, "split", true).await;
         shows(t, "split", "Suspended").await;

@@ -25,6 +25,7 @@ impl Transcript {
                 return text.clone();
             }
             Event::Opened if std::mem::replace(&mut self.opened, true) => "Resumed in a new sandbox\n".into(),
+            Event::Restarted { cause } => format!("Starting over, because {}\n", one_line(cause, 600)),
             Event::Prepared(stats) if stats.files + stats.skipped > 0 => {
                 format!("Inputs: {}\n{}", amount(stats), skipped(stats))
             }

@@ -33,6 +33,12 @@ pub fn trajectory(run: &AgentRun, entries: &[Entry]) -> Value {
                 }
             }
             Event::Note { text } => steps.push(said("system", text)),
+            // A program has no steps yet, and gets its one step below.
+            Event::Restarted { cause } if !steps.is_empty() => {
+                let mut step = said("system", &format!("The run started over, because {cause}."));
+                step["extra"] = json!({"context_management": {"type": "restart", "boundary": "replace"}});
+                steps.push(step);
+            }
             Event::Compacted { summary, .. } => {
                 let mut step = said("system", summary);
                 step["extra"] = json!({"context_management": {"type": "compaction", "boundary": "replace"}});

@@ -19,6 +19,7 @@ pub fn exchanges(run: &AgentRun, entries: &[Entry]) -> impl Iterator<Item = [Val
             Event::ToolResult(result) => {
                 turns.push(json!({"role": "tool", "tool_call_id": result.call_id, "content": result.output}));
             }
+            Event::Restarted { .. } => turns.clear(),
             Event::Note { text } => turns.push(said("user", text)),
             Event::Compacted { summary, .. } => turns = vec![said("user", summary)],
             Event::Reply(reply) => {

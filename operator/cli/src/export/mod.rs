@@ -42,8 +42,10 @@ fn model_name(run: &AgentRun) -> Option<&str> {
     run.spec.model.as_ref().map(|model| model.name.as_str())
 }
 
+/// Since the program last started.
 fn program_output(entries: &[Entry]) -> String {
-    let parts = entries.iter().filter_map(|entry| match &entry.event {
+    let latest = entries.rsplit(|entry| matches!(entry.event, Event::Restarted { .. })).next().unwrap_or_default();
+    let parts = latest.iter().filter_map(|entry| match &entry.event {
         Event::Output { text, .. } => Some(text.as_str()),
         _ => None,
     });

@@ -74,6 +74,7 @@ fn steps(entries: &[Entry]) -> Vec<Value> {
                 }
                 append(step, "notes", json!(text));
             }
+            (Event::Restarted { cause }, _, Some(step)) => step["restarted_after"] = json!(cause),
             (Event::Compacted { summary, .. }, _, Some(step)) => step["summary"] = json!(summary),
             _ => {}
         }

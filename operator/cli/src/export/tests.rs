@@ -70,3 +70,36 @@ fn a_rebuilt_request_holds_what_the_model_could_see() {
     let second = json!(["Work.", "Add.", "Let me see.", "2\n", "Bad arguments."]);
     assert_eq!(requests, json!([["Work.", "Add."], second, ["Work.", "Add.", "So far: 2."]]));
 }
+
+/// These files may never be regenerated: see the README beside them.
+#[test]
+fn journals_of_the_first_format_still_open() {
+    let entries = |bytes: &[u8]| -> Vec<Entry> {
+        agentrun_protocol::journal::parse(bytes, 0).unwrap().into_iter().flat_map(|record| record.entries).collect()
+    };
+    let agent = entries(include_bytes!("../../../../agent-runner/protocol/fixtures/v1-agent.jsonl"));
+    let trajectory = steps::trajectory(&run(), &agent);
+    assert_eq!(column(&trajectory["steps"], "/action/function"), json!(["", "execute_bash", "execute_bash", ""]));
+    assert!(trajectory["steps"][1]["observation"].as_str().unwrap().starts_with("Interrupted"));
+    assert_eq!(trajectory["result"]["answer"], "42");
+    assert_eq!(atif::trajectory(&run(), &agent)["final_metrics"]["total_prompt_tokens"], 500);
+
+    let program = entries(include_bytes!("../../../../agent-runner/protocol/fixtures/v1-program.jsonl"));
+    let mut transcript = crate::render::Transcript::default();
+    let log: String = program.iter().map(|entry| transcript.next(&entry.event)).collect();
+    assert!(log.matches("\ntry\n").count() == 2 && log.contains("Starting over, because the sandbox's"), "{log}");
+    assert_eq!(program_output(&program).matches("try\n").count(), 1);
+}
+
+#[test]
+fn a_restart_is_marked_and_empties_the_rebuilt_conversation() {
+    let mut journal = journal();
+    let (time, task) = (journal[0].time, journal[1].clone());
+    journal.splice(9..10, [Entry { time, event: Event::Restarted { cause: "the pod was deleted".into() } }, task]);
+    let [last, _] = calls::exchanges(&run(), &journal).last().unwrap();
+    assert_eq!(column(&last["messages"], "/content"), json!(["Work.", "Add."]));
+    let steps = &steps::trajectory(&run(), &journal)["steps"];
+    assert_eq!(column(steps, "/restarted_after"), json!([null, "the pod was deleted", null]));
+    let steps = &atif::trajectory(&run(), &journal)["steps"];
+    assert_eq!(steps[5]["message"], "The run started over, because the pod was deleted.");
+}
