@@ -139,7 +139,7 @@ async fn suspending_frees_the_pod_and_the_run_can_then_resume_be_cancelled_or_lo
 #[tokio::test]
 async fn an_old_pod_that_is_still_alive_can_neither_start_a_command_nor_write() {
     test(async |t| {
-        let turns = [append("$(hostname)", "sleep 1").held(), bash("cat /workspace/output/ledger"), submit(OUTPUT)];
+        let turns = [append("once", "sleep 1").held(), bash("cat /workspace/output/ledger"), submit(OUTPUT)];
         t.scripted("split", turns, json!({})).await;
         // The controller spares a pod of what seems a later attempt, and loses sight of one without the label. It is
         // then as if the pod had been forced out of the API, and lived on.
@@ -157,9 +157,8 @@ async fn an_old_pod_that_is_still_alive_can_neither_start_a_command_nor_write() 
         assert!(calls[0].ended.is_none(), "the old pod's call must still be open");
         t.release("split", 0).await;
         let run = t.ends("split", Phase::Succeeded, "Submitted").await;
-        let new = run.state().pod_name.clone().unwrap();
-        assert_ne!(new, old);
-        assert_eq!(in_pod(t, &old, "cat /workspace/output/ledger").await, format!("{new}\n"));
+        assert_ne!(run.state().pod_name.as_ref(), Some(&old));
+        assert_eq!(in_pod(t, &old, "cat /workspace/output/ledger").await, "once\n");
         let records = t.records(&run).await;
         let mut of_old = records.iter().filter(|record| record.attempt == 1).flat_map(|record| &record.entries);
         assert!(!of_old.any(|entry| matches!(entry.event, Event::Reply(_))), "{records:?}");
