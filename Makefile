@@ -28,8 +28,9 @@ demo: up ## Run one AgentRun on the local cluster and print its steps and answer
 up: ## Start the local cluster, build the images and install the chart (EGRESS=1: with a route out)
 	@scripts/up
 
-down: ## Stop the local cluster and the local model, and delete the cluster's state
-	@status=0; e2e/llama/serve stop || status=$$?; e2e/cluster/cluster down; exit $$status
+down: ## Stop the local cluster, model and S3 server, and delete the cluster's state
+	@status=0; e2e/llama/serve stop || status=$$?; e2e/s3/serve stop || status=$$?; \
+	  e2e/cluster/cluster down; exit $$status
 
 env: ## Print shell exports for the local cluster: eval "$(make -s env)"
 	@scripts/env
@@ -46,6 +47,7 @@ push: build ## Build them and push to REGISTRY (TAG: the chart's appVersion)
 test: up test-addons ## Run every test, on the local cluster
 	$(WITH_ENV) e2e/cluster/selftest
 	$(WITH_ENV) AGENTRUN_LLAMA_URL=$$(e2e/llama/serve) && export AGENTRUN_LLAMA_URL && \
+	  AGENTRUN_S3_URL=$$(e2e/s3/serve) && export AGENTRUN_S3_URL && \
 	  scripts/cargo test $(CARGO_FLAGS) -- $(TEST_FLAGS)
 
 test-cluster: ## Run only the cluster tests, against the current KUBECONFIG and AGENTRUN_*_IMAGE

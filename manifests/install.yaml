@@ -3784,6 +3784,7 @@ data:
     nodeLostTimeoutSeconds: 3600
     store:
       path: /var/lib/agentrun
+      graceSeconds: 604800
 
 ---
 # Source: agentrun/templates/store.yaml
@@ -4088,7 +4089,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: controller
       annotations:
-        agentrun.dev/config-checksum: "7f9c7dc6d867fdb8afe1d31b89be038cb0df0bc4a9853ddd6ecd96a6f62b77a7"
+        agentrun.dev/config-checksum: "9281e10b9c0aa561881b5ae73f70d394003727ff93d25304ca2ab0f8ba73023f"
     spec:
       serviceAccountName: agentrun-controller
       enableServiceLinks: false
@@ -4162,10 +4163,11 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: gateway
       annotations:
-        agentrun.dev/config-checksum: "7f9c7dc6d867fdb8afe1d31b89be038cb0df0bc4a9853ddd6ecd96a6f62b77a7"
+        agentrun.dev/config-checksum: "9281e10b9c0aa561881b5ae73f70d394003727ff93d25304ca2ab0f8ba73023f"
     spec:
       serviceAccountName: agentrun-gateway
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

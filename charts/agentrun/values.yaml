@@ -60,9 +60,26 @@ runner:
     limits: {cpu: 500m, memory: 256Mi}
     requests: {cpu: 10m, memory: 32Mi}
 
-# The volume that holds journals. It stays when the release is uninstalled.
+# Where journals, outputs and uploads are kept. See docs/store.md.
 store:
+  # The size of the claim that the chart makes. It stays when the release is uninstalled.
   size: 20Gi
+  # A volume of your own in its place, such as {persistentVolumeClaim: {claimName: mine}}.
+  volume: {}
+  # A bucket in its place. The server must support conditional writes.
+  s3:
+    bucket: ""
+    prefix: ""
+    region: us-east-1
+    # Empty means AWS.
+    endpoint: ""
+    # Put the bucket in the URL's path and not in its host name, as most other servers want.
+    pathStyle: false
+    # A Secret in the release's namespace, with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty means
+    # the identity of the gateway's service account.
+    secretName: ""
+  # How long the data of a deleted run is kept, so that a restored copy can find it.
+  graceSeconds: 604800
 
 controller:
   # One leads, and the others stand by.
@@ -77,6 +94,12 @@ controller:
   affinity: {}
 
 gateway:
+  # More than one needs store.s3.
+  replicas: 1
+  # How long a stopping gateway waits for model calls in flight. With one replica on a volume, other runs wait too.
+  drainSeconds: 60
+  # For an identity that may use store.s3.
+  serviceAccountAnnotations: {}
   # A corporate proxy for model calls and sandboxes' egress. The API server is always reached directly.
   proxy:
     # Such as http://proxy.example.com:3128. Empty means none.

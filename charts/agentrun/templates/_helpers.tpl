@@ -65,4 +65,8 @@ policy:
 nodeLostTimeoutSeconds: {{ int .Values.nodeLostTimeoutSeconds }}
 store:
   path: /var/lib/agentrun
+  graceSeconds: {{ int .Values.store.graceSeconds }}
+  {{- if .Values.store.s3.bucket }}
+  s3: {{ toJson (omit .Values.store.s3 "secretName") }}
+  {{- end }}
 {{- end }}

@@ -2,6 +2,8 @@
 {{- $this := list $ $component }}
 {{- $values := get $.Values $component }}
 {{- $isGateway := eq $component "gateway" }}
+{{- $s3 := and $isGateway $.Values.store.s3.bucket }}
+{{- $hasVolume := and $isGateway (not $s3) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -9,9 +11,11 @@ metadata:
   {{- include "agentrun.metadata" $this | nindent 2 }}
 spec:
   replicas: {{ dig "replicas" 1 $values }}
-  {{- if $isGateway }}
+  {{- if $hasVolume }}
   # The store's volume can be mounted on one node at a time.
   strategy: {type: Recreate}
+  {{- else if $s3 }}
+  strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 1}}
   {{- end }}
   selector:
     matchLabels:
@@ -26,6 +30,9 @@ spec:
     spec:
       serviceAccountName: {{ include "agentrun.name" $ }}-{{ $component }}
       enableServiceLinks: false
+      {{- if $isGateway }}
+      terminationGracePeriodSeconds: {{ int $values.drainSeconds }}
+      {{- end }}
       {{- with $.Values.image.pullSecrets }}
       imagePullSecrets: [{{ range . }}{name: {{ quote . }}}, {{ end }}]
       {{- end }}
@@ -53,6 +60,11 @@ spec:
             - {name: PROXY_USERNAME, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: username}}}
             - {name: PROXY_PASSWORD, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: password}}}
             {{- end }}
+            {{- with and $s3 $.Values.store.s3.secretName }}
+            {{- range $key := list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
+            - {name: {{ $key }}, valueFrom: {secretKeyRef: {name: {{ quote $.Values.store.s3.secretName }}, key: {{ $key }}}}}
+            {{- end }}
+            {{- end }}
           ports:
             {{- if $isGateway }}
             - {name: runner, containerPort: 8080}
@@ -78,14 +90,18 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/agentrun, readOnly: true}
-            {{- if $isGateway }}
+            {{- if $hasVolume }}
             - {name: store, mountPath: /var/lib/agentrun}
             {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "agentrun.name" $ }}-config}
-        {{- if $isGateway }}
+        {{- if $hasVolume }}
         - name: store
+          {{- with $.Values.store.volume }}
+          {{- toYaml . | nindent 10 }}
+          {{- else }}
           persistentVolumeClaim: {claimName: {{ include "agentrun.name" $ }}-store}
+          {{- end }}
         {{- end }}
 {{- end }}

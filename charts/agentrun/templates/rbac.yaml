@@ -7,6 +7,9 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "agentrun.metadata" (list $ $component) | nindent 2 }}
+  {{- with (get $.Values $component).serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- $everywhere := ternary $rules.served list (empty $.Values.namespaces) }}
 {{- include "agentrun.grant" (dict "name" (print $name "." $.Release.Namespace) "rules" (concat $rules.cluster $everywhere) "subjects" $subjects) }}
 {{- range uniq $.Values.namespaces }}

@@ -1,3 +1,22 @@
+{{- if and .Values.store.s3.bucket .Values.store.volume }}
+{{- fail "store.s3.bucket and store.volume are both set; choose one" }}
+{{- end }}
+{{- if gt (int .Values.gateway.replicas) 1 }}
+{{- if not .Values.store.s3.bucket }}
+{{- fail "gateway.replicas above 1 needs a store that they can share: set store.s3.bucket" }}
+{{- end }}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "agentrun.metadata" (list . "gateway") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "agentrun.selector" (list . "gateway") | nindent 6 }}
+{{- end }}
+{{- if not (or .Values.store.s3.bucket .Values.store.volume) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -11,3 +30,4 @@ spec:
   {{- end }}
   resources:
     requests: {storage: {{ .Values.store.size | quote }}}
+{{- end }}

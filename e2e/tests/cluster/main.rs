@@ -23,4 +23,5 @@ mod operations;
 mod programs;
 mod resources;
 mod resume;
+mod store;
 mod tools;

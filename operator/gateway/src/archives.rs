@@ -13,7 +13,7 @@ use crate::auth::Attempt;
 use crate::error::{Result, refuse};
 use crate::limits::Quota;
 use crate::reader::Readable;
-use crate::store::{Folder, WRITE_BYTES};
+use crate::store::{Folder, WRITE_BYTES, fault};
 
 pub async fn put(
     State(gateway): Shared,
@@ -26,7 +26,8 @@ pub async fn put(
         return Err(refuse(Code::NotFound, "a run has no such archive"));
     }
     let _buffers = quota.memory(WRITE_BYTES).await?;
-    gateway.store.write(&Folder::of(&attempt.run)?.archive(OUTPUTS, attempt.number()), body, None).await?;
+    let path = Folder::of(&attempt.run)?.archive(OUTPUTS, attempt.number());
+    fault::report(&gateway, &attempt.slot, gateway.store.write(&path, body, None).await).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -38,13 +38,6 @@ impl From<kube::Error> for Error {
     }
 }
 
-impl From<object_store::Error> for Error {
-    fn from(error: object_store::Error) -> Self {
-        tracing::warn!(%error, "the store failed");
-        refuse(Code::Unavailable, "the gateway can't use its store at the moment")
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use agentrun_protocol::client::Client;

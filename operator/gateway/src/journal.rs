@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use crate::auth::Attempt;
 use crate::error::{Result, refuse};
 use crate::limits::Quota;
-use crate::store::Folder;
+use crate::store::{Folder, fault};
 use crate::{Shared, status};
 
 #[derive(Deserialize)]
@@ -26,7 +26,11 @@ pub struct Cursor {
 }
 
 pub async fn read(State(gateway): Shared, attempt: Attempt, Query(cursor): Query<Cursor>) -> Result<Vec<u8>> {
-    gateway.store.page(&Folder::of(&attempt.run)?, cursor.from).await
+    match gateway.store.page(&Folder::of(&attempt.run)?, cursor.from).await {
+        // A read that works says nothing about writes.
+        Ok(page) => Ok(page),
+        failed => fault::report(&gateway, &attempt.slot, failed).await,
+    }
 }
 
 pub async fn append(
@@ -38,7 +42,8 @@ pub async fn append(
 ) -> Result<StatusCode> {
     let bytes = quota.read_body(body, MAX_RECORD_BYTES, "a journal record").await?;
     let record = envelope(&bytes, seq, attempt.number())?;
-    gateway.store.append(&Folder::of(&attempt.run)?, seq, bytes).await?;
+    let stored = gateway.store.append(&Folder::of(&attempt.run)?, seq, bytes).await;
+    fault::report(&gateway, &attempt.slot, stored).await?;
     // If this fails, the runner sends the record again, so an ending always reaches the status.
     status::publish(&gateway, &attempt.slot, record.summary).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -4,6 +4,8 @@ mod archives;
 mod assignment;
 mod auth;
 mod chores;
+mod command;
+mod drain;
 mod error;
 mod journal;
 mod limits;
@@ -16,6 +18,7 @@ mod runs;
 mod sources;
 mod status;
 mod store;
+mod sweep;
 mod telemetry;
 mod tokens;
 mod tunnel;
@@ -41,11 +44,13 @@ pub struct Gateway {
     outbound: outbound::Outbound,
     uploads: uploads::Waiting,
     chores: chores::Chores,
+    drain: drain::Drain,
 }
 
 pub type Shared = axum::extract::State<Arc<Gateway>>;
 
-fn runner_routes() -> Router<Arc<Gateway>> {
+fn runner_routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
+    let drained = axum::middleware::from_fn_with_state(gateway.clone(), drain::track);
     Router::new()
         .route(wire::ASSIGNMENT_PATH, get(assignment::get))
         .route(wire::CONTROLS_PATH, get(assignment::get_controls))
@@ -53,7 +58,7 @@ fn runner_routes() -> Router<Arc<Gateway>> {
         .route(&format!("{}/{{name}}", wire::ARCHIVES_PATH), put(archives::put))
         .route(wire::JOURNAL_PATH, get(journal::read))
         .route(&format!("{}/{{seq}}", wire::JOURNAL_PATH), put(journal::append))
-        .route(wire::MODEL_PATH, post(model::forward))
+        .route(wire::MODEL_PATH, post(model::forward).layer(drained))
         .route(wire::TUNNEL_PATH, get(tunnel::open))
         .fallback(error::unknown_path)
 }
@@ -73,6 +78,11 @@ async fn serve_canary(mut listener: tokio::net::TcpListener) -> anyhow::Result<(
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
+    let words: Vec<_> = std::env::args().skip(2).collect();
+    if !words.is_empty() {
+        return command::execute(&words, &config, &client).await;
+    }
+    store::backend::tidy(&config.store);
     telemetry::start();
     limits::raise_file_limit()?;
     let gateway = Arc::new(Gateway {
@@ -80,11 +90,12 @@ async fn main() -> anyhow::Result<()> {
         tokens: tokens::Tokens::default(),
         pods: limits::Pods::default(),
         read_keys: read_keys::ReadKeys::default(),
-        store: store::Store::open(&config.store).await?,
+        store: store::Store::open(&config).await?,
         providers: model::Providers::default(),
         outbound: outbound::Outbound::new(&config)?,
         uploads: uploads::Waiting::default(),
         chores: chores::Chores::default(),
+        drain: drain::Drain::default(),
         config,
         client,
     });
@@ -93,12 +104,20 @@ async fn main() -> anyhow::Result<()> {
     let canary = process::listen(CANARY_PORT).await?;
     let probed = gateway.clone();
     let admit = axum::middleware::from_fn_with_state(gateway.clone(), limits::admit);
+    let grace = std::time::Duration::from_secs(gateway.config.store.grace_seconds.into());
+    let sweeper = sweep::Sweeper { config: &gateway.config, client: &gateway.client, store: &gateway.store, grace };
+    let stopping = async {
+        process::stopped().await?;
+        gateway.drain.finish().await;
+        Ok(())
+    };
     tokio::select! {
         _ = futures::future::join_all(watches) => anyhow::bail!("the watches ended"),
-        served = serve(RUNNER_PORT, runner_routes().layer(admit).with_state(gateway.clone())) => served,
+        served = serve(RUNNER_PORT, runner_routes(&gateway).layer(admit).with_state(gateway.clone())) => served,
         served = serve(READER_PORT, reader::routes().with_state(gateway.clone())) => served,
         served = serve_canary(canary) => served,
-        served = process::serve_admin(move || probed.runs.is_synced()) => served,
-        stopped = process::stopped() => stopped,
+        served = process::serve_admin(move || probed.runs.is_synced() && !probed.drain.has_begun()) => served,
+        never = sweeper.for_ever() => match never {},
+        stopped = stopping => stopped,
     }
 }

@@ -67,7 +67,7 @@ impl FromRequestParts<Arc<Gateway>> for Readable {
 }
 
 /// These go into a request to the API server, so they must not be able to change its path.
-fn is_name(text: &str) -> bool {
+pub fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
 }

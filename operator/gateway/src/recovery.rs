@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Result, refuse};
-use crate::store::{Folder, Store};
+use crate::store::{self, Folder, Store};
 use crate::{Gateway, status};
 
 /// Copies the fields that outlive an object. They are stored under the names that they have in a status.
@@ -25,6 +25,7 @@ fn carry_over(from: &AgentRunStatus, to: &mut AgentRunStatus) {
 
 pub async fn recover(gateway: &Gateway, run: Arc<AgentRun>) -> Result<()> {
     let folder = Folder::of(&run)?;
+    gateway.store.remove(&store::mark(folder.path())).await?;
     let found = recall(&gateway.store, &folder).await?;
     let fill = |status: &mut AgentRunStatus| {
         if status.recovered == Some(false) {

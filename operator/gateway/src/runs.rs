@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use crate::auth::PodId;
 use crate::status::Publisher;
+use crate::store::fault::Failing;
 use crate::{Gateway, chores, uploads};
 use agentrun_service::cache::lock;
 
@@ -22,6 +23,7 @@ use agentrun_service::cache::lock;
 pub struct Slot {
     run: watch::Sender<Option<Arc<AgentRun>>>,
     pub publisher: Publisher,
+    pub failing: Failing,
 }
 
 impl Slot {

@@ -40,12 +40,22 @@ pub async fn publish(gateway: &Arc<Gateway>, slot: &Arc<Slot>, summary: Summary)
     Ok(())
 }
 
-/// Says why the run is held up, or that it no longer is. The runner is retrying, so a failure here can wait.
-pub async fn set_obstacle(gateway: &Gateway, slot: &Slot, obstacle: Option<Cause>) {
-    if slot.run().is_some_and(|run| run.state().obstacle != obstacle)
-        && let Err(error) = update_for(gateway, slot, |status| status.obstacle = obstacle.clone()).await
+/// Says why the run is held up. The runner is retrying, so a failure here can wait.
+pub async fn set_obstacle(gateway: &Gateway, slot: &Slot, obstacle: Cause) {
+    if slot.run().is_some_and(|run| run.state().obstacle.as_ref() != Some(&obstacle))
+        && let Err(error) = update_for(gateway, slot, |status| status.obstacle = Some(obstacle.clone())).await
     {
         tracing::warn!(%error, "can't write why a run is held up");
+    }
+}
+
+/// Takes the run's obstacle away, if it is one that the caller has seen pass.
+pub async fn clear_obstacle(gateway: &Gateway, slot: &Slot, has_passed: impl Fn(&Cause) -> bool) {
+    let clear = |status: &mut AgentRunStatus| drop(status.obstacle.take_if(|obstacle| has_passed(obstacle)));
+    if slot.run().is_some_and(|run| run.state().obstacle.is_some())
+        && let Err(error) = update_for(gateway, slot, clear).await
+    {
+        tracing::warn!(%error, "can't write that a run is no longer held up");
     }
 }
 

@@ -60,6 +60,9 @@ async fn acknowledge(gateway: &Gateway, run: Arc<AgentRun>) -> Result<()> {
     if arrived.is_empty() {
         return Ok(());
     }
+    for digest in &arrived {
+        gateway.store.remove(&store::mark(&store::upload(&run.namespace().unwrap_or_default(), digest))).await?;
+    }
     let record = |status: &mut agentrun_crds::AgentRunStatus| {
         let all = status.uploads.get_or_insert_default();
         all.extend_from_slice(&arrived);

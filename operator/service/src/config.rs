@@ -69,10 +69,26 @@ pub struct Runner {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Store {
     pub path: PathBuf,
+    /// If set, this is used in place of the path.
+    pub s3: Option<S3>,
+    /// How long data is kept after it is first found to have no owner.
+    pub grace_seconds: u32,
+}
+
+/// Credentials are in the gateway's environment.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct S3 {
+    pub bucket: String,
+    pub prefix: String,
+    pub region: String,
+    /// Empty means AWS.
+    pub endpoint: String,
+    pub path_style: bool,
 }
 
 impl Config {
-    /// Reads the file named by the only argument.
+    /// Reads the file named by the first argument.
     pub fn load() -> anyhow::Result<Self> {
         let path = std::env::args().nth(1).context("expected one argument: the path of the configuration file")?;
         let text = std::fs::read_to_string(&path).with_context(|| format!("can't read {path}"))?;

@@ -30,7 +30,10 @@ impl Test {
 
     pub async fn put_upload(&self, run: &AgentRun, key: &str, digest: &str, archive: &[u8]) -> kube::Result<String> {
         let request = http::Request::put(self.reader_path(run, &format!("uploads/{digest}"), key)).body(archive.into());
-        within("the upload", self.client.request_text(request.unwrap())).await
+        // The usual client would repeat it for minutes if the store is full.
+        let mut config = kube::Config::infer().await.unwrap();
+        config.default_retry = false;
+        within("the upload", kube::Client::try_from(config)?.request_text(request.unwrap())).await
     }
 
     /// A folder with a finished run's outputs.

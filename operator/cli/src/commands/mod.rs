@@ -4,6 +4,7 @@ pub mod completions;
 mod doctor;
 mod get_files;
 mod logs;
+mod purge;
 mod run;
 mod trajectory;
 mod upload;
@@ -36,6 +37,8 @@ enum Command {
     Trajectory(trajectory::Args),
     /// Send files that a run names as an upload, or print their digest
     Upload(upload::Args),
+    /// Remove finished runs' journals and files from the store, for good
+    Purge(purge::Args),
     /// Check that the cluster can serve runs, and say how to fix it if not
     Doctor(Box<doctor::Args>),
     /// Print a shell's completion script
@@ -52,6 +55,7 @@ impl Cli {
             Command::GetFiles(args) => args.execute(flags).await.map(|()| true)?,
             Command::Trajectory(args) => args.execute(flags).await.map(|()| true)?,
             Command::Upload(args) => args.execute(flags).await.map(|()| true)?,
+            Command::Purge(args) => args.execute(flags).await.map(|()| true)?,
             Command::Completions(args) => args.execute().map(|()| true)?,
         };
         Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -29,6 +29,7 @@ use crate::auth::Attempt;
 use crate::error::{Error, Result, refuse};
 use crate::limits::Quota;
 use crate::outbound::{Failure, Outbound};
+use crate::store::fault;
 use crate::{Gateway, Shared, status};
 use agentrun_service::cache::Cache;
 
@@ -104,7 +105,10 @@ pub async fn forward(
     let response = request.send().await.map_err(unreachable);
     let unreached = response.as_ref().err().filter(|error| error.0.code == Code::Unreachable);
     let obstacle = unreached.map(|error| Cause::new(UNREACHABLE, text::one_line(&error.0.message, MAX_MESSAGE_BYTES)));
-    status::set_obstacle(&gateway, &attempt.slot, obstacle).await;
+    match obstacle {
+        Some(obstacle) => status::set_obstacle(&gateway, &attempt.slot, obstacle).await,
+        None => status::clear_obstacle(&gateway, &attempt.slot, |obstacle| obstacle.reason == UNREACHABLE).await,
+    }
     Ok(relay(response?, redactors))
 }
 
@@ -124,15 +128,14 @@ async fn read_secrets<'a>(
         match found {
             Ok(key) => all.insert(to, key),
             Err(cause) => {
-                status::set_obstacle(gateway, &attempt.slot, Some(cause.clone())).await;
+                status::set_obstacle(gateway, &attempt.slot, cause.clone()).await;
                 return Err(refuse(Code::Unavailable, cause.message));
             }
         };
     }
     // Only a response shows that the provider is back.
-    if attempt.run.state().obstacle.as_ref().is_some_and(|obstacle| obstacle.reason != UNREACHABLE) {
-        status::set_obstacle(gateway, &attempt.slot, None).await;
-    }
+    let is_about_secrets = |obstacle: &Cause| obstacle.reason != UNREACHABLE && !fault::is_ours(obstacle);
+    status::clear_obstacle(gateway, &attempt.slot, is_about_secrets).await;
     Ok(all)
 }
 

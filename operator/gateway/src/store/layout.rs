@@ -1,0 +1,67 @@
+//! Where things are in the store. This is a stored format:
+//!
+//! ```text
+//! runs/NAMESPACE/NAME/DATA-ID/journal/NUMBER
+//! runs/NAMESPACE/NAME/DATA-ID/outputs-ATTEMPT.tar
+//! runs/NAMESPACE/NAME/DATA-ID/ending.json
+//! runs/NAMESPACE/NAME/DATA-ID/children/NAME/…
+//! uploads/NAMESPACE/SHA256.tar
+//! orphans/PATH
+//! ```
+
+use agentrun_crds::AgentRun;
+use agentrun_protocol::wire::Code;
+use object_store::path::Path;
+
+use crate::error::{Result, refuse};
+
+pub const UPLOADS: &str = "uploads";
+
+/// An empty object, which even a full store takes. Its time says since when nothing has owned `path`.
+pub fn mark(path: &Path) -> Path {
+    Path::from("orphans").parts().chain(path.parts()).collect()
+}
+
+pub fn upload(namespace: &str, digest: &str) -> Path {
+    Path::from_iter([UPLOADS, namespace, &format!("{digest}.tar")])
+}
+
+/// The folder of one run.
+pub struct Folder(pub(super) Path);
+
+impl Folder {
+    /// The path comes from a status, and whoever may write one in a namespace must still stay inside it.
+    pub fn new(run: &AgentRun, data_path: &str) -> Result<Self> {
+        let path =
+            Path::parse(data_path).ok().filter(|_| data_path.split('/').nth(1) == run.metadata.namespace.as_deref());
+        path.map(Self).ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))
+    }
+
+    /// The folder for a reader, who is told if it has been emptied.
+    pub fn to_read(run: &AgentRun) -> Result<Self> {
+        if run.state().is_purged() {
+            return Err(refuse(Code::NotFound, "the run's journal and files were purged on request"));
+        }
+        Self::of(run)
+    }
+
+    pub fn of(run: &AgentRun) -> Result<Self> {
+        Self::new(run, run.state().data_path.as_deref().unwrap_or_default())
+    }
+
+    pub fn archive(&self, name: &str, attempt: u32) -> Path {
+        self.0.clone().join(format!("{name}-{attempt}.tar"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn ending(&self) -> Path {
+        self.0.clone().join("ending.json")
+    }
+
+    pub(super) fn record(&self, seq: u64) -> Path {
+        self.0.clone().join("journal").join(format!("{seq:08}"))
+    }
+}
