@@ -3,24 +3,48 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{AgentRun, MUTABLE_FIELDS, ModelEndpoint, SandboxProfile};
+use crate::{AgentBatch, AgentRun, MUTABLE_BATCH_FIELDS, MUTABLE_FIELDS, ModelEndpoint, SandboxProfile};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 /// Every CRD, as JSON.
 pub fn definitions() -> Vec<Value> {
-    let mut definitions = [AgentRun::crd(), ModelEndpoint::crd(), SandboxProfile::crd()].map(|crd| json!(crd));
-    for definition in &mut definitions {
-        if let Some(schema) = definition.pointer_mut(SCHEMA) {
-            tidy(schema);
+    let all = [AgentRun::crd(), AgentBatch::crd(), ModelEndpoint::crd(), SandboxProfile::crd()];
+    let mut definitions = all.map(|crd| json!(crd));
+    if let [Some(run), Some(batch), Some(endpoint), Some(profile)] =
+        definitions.each_mut().map(|crd| crd.pointer_mut(SCHEMA))
+    {
+        [&mut *run, &mut *batch, endpoint, profile].into_iter().for_each(tidy);
+        let template = &mut batch["properties"]["spec"]["properties"]["template"];
+        *template = json!({
+            "type": "object",
+            "description": template["description"],
+            "properties": shape(&run["properties"]["spec"])["properties"],
+        });
+        for (schema, mutable) in [(run, MUTABLE_FIELDS), (batch, MUTABLE_BATCH_FIELDS)] {
+            freeze(&mut schema["properties"]["spec"], mutable);
+            // Without this, Flux and other kstatus readers take an object that no controller has seen for healthy.
+            schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
         }
     }
-    if let Some(schema) = definitions[0].pointer_mut(SCHEMA) {
-        freeze(&mut schema["properties"]["spec"], MUTABLE_FIELDS);
-        // Without this, Flux and other kstatus readers take a run that no controller has seen for healthy.
-        schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
-    }
     definitions.into()
+}
+
+/// Only the fields and their types. A template's strings may hold references, and a variant may complete it, so
+/// the rules about values are for the runs that are made from it.
+fn shape(schema: &Value) -> Value {
+    let kept = schema.as_object().into_iter().flatten().filter_map(|(keyword, value)| {
+        let value = match (keyword.as_str(), value) {
+            ("properties", Value::Object(fields)) => fields.iter().map(|(name, field)| (name, shape(field))).collect(),
+            ("items" | "additionalProperties", Value::Object(_)) => shape(value),
+            ("type" | "format" | "maximum" | "description" | "x-kubernetes-preserve-unknown-fields", _) => {
+                value.clone()
+            }
+            _ => return None,
+        };
+        Some((keyword, value))
+    });
+    kept.collect()
 }
 
 /// Drops `nullable` and `default`, so that the server stores an absent field as absent, and unwraps doc comments.

@@ -48,7 +48,7 @@ pub struct Input {
 }
 
 /// An http or https URL that holds no user or password.
-const FETCHABLE: &str = r"^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$";
+pub(crate) const FETCHABLE: &str = r"^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$";
 
 impl Input {
     /// The name of the one file that `url` gives.

@@ -20,5 +20,9 @@ pub const DATA_ID: &str = "agentrun.dev/data-id";
 pub const RECOVER: &str = "agentrun.dev/recover";
 /// An annotation on a run, with the value `true`: remove its data from the store once it has finished.
 pub const PURGE: &str = "agentrun.dev/purge";
+/// An annotation on a batch's run: its number within the batch and the round of tries, as `UNIT/ROUND`.
+pub const UNIT: &str = "agentrun.dev/unit";
+/// An annotation on a batch's run: its item's id.
+pub const ITEM: &str = "agentrun.dev/item";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "agentrun";

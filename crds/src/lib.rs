@@ -4,6 +4,7 @@
 //! can supply it and a GitOps tool sees no drift.
 
 mod agent;
+mod batch;
 mod common;
 mod definitions;
 mod files;
@@ -12,9 +13,11 @@ mod model;
 mod number;
 mod run;
 mod sandbox;
+mod score;
 mod status;
 
 pub use agent::*;
+pub use batch::*;
 pub use common::*;
 pub use definitions::definitions;
 pub use files::*;
@@ -22,4 +25,5 @@ pub use model::*;
 pub use number::*;
 pub use run::*;
 pub use sandbox::*;
+pub use score::*;
 pub use status::*;

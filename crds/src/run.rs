@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
 use crate::common::rule;
-use crate::{AgentRunStatus, AgentSpec, Cause, Decimal, Input, ModelSpec, SandboxSpec};
+use crate::{AgentRunStatus, AgentSpec, Cause, Decimal, Input, ModelSpec, SandboxSpec, Score};
 
 /// The fields of the spec that may change after creation. All others define the work.
 pub const MUTABLE_FIELDS: &[&str] = &["cancel", "limits", "suspend", "ttlSecondsAfterFinished"];
@@ -49,6 +49,8 @@ pub struct AgentRunSpec {
     pub inputs: Option<Vec<Input>>,
     /// The sandbox. Its fields override the profile's, which override the chart's defaults.
     pub sandbox: Option<SandboxSpec>,
+    /// How to score the work once it has ended.
+    pub score: Option<Score>,
     /// When to stop. These may be changed while the run is going.
     pub limits: Option<Limits>,
     /// Set this to end the run as Cancelled. Its outputs are kept. Once that has begun, it can't be undone.
@@ -107,6 +109,12 @@ impl Limits {
 
     pub fn max_attempts(&self) -> i32 {
         self.max_attempts.unwrap_or(3)
+    }
+}
+
+impl AgentRunSpec {
+    pub fn has_sandbox(&self) -> bool {
+        true
     }
 }
 

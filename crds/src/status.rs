@@ -34,6 +34,10 @@ pub struct AgentRunStatus {
     pub progress: Option<Progress>,
     /// How the run ended.
     pub result: Option<RunResult>,
+    /// The score, from 0 to 1. A run that a fault of the platform or the provider ended has none.
+    pub score: Option<String>,
+    /// Why the scorer gave no score.
+    pub score_error: Option<Cause>,
     /// What keeps the gateway from serving the run for now.
     pub obstacle: Option<Cause>,
     /// What the isolation checks found, from which the Isolated condition follows.

@@ -21,6 +21,9 @@
 //! | `GET …/journal?from=N&wait=true` | Records from N on. With `wait`, an empty answer comes only after a while, or once the run has ended |
 //! | `GET …/outputs` | The archive of a finished run's outputs |
 //! | `PUT …/uploads/SHA256` | 204 once the archive is durable. The run's spec must name it |
+//!
+//! Under `/v1/batches/NAMESPACE/NAME`, `journal` is the batch's log and `uploads` is the same. There are also
+//! `datasets/SHA256`, `children/RUN/journal` and `children/RUN/outputs/ATTEMPT`.
 
 use http::StatusCode;
 use serde::{Deserialize, Serialize};

@@ -1872,6 +1872,37 @@ spec:
                     - message: set at most one of claimName and ephemeral
                       rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
                 type: object
+              score:
+                description: How to score the work once it has ended.
+                properties:
+                  expected:
+                    description: The right answer.
+                    maxLength: 200000
+                    type: string
+                  method:
+                    description: How the answer is judged.
+                    enum:
+                    - Exact
+                    type: string
+                  passThreshold:
+                    description: >-
+                      The least score, from 0 to 1, that makes the Passed condition true. The default
+                      is 1.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - method
+                type: object
               suspend:
                 description: >-
                   While this is true the run has no pod. Setting it interrupts the command that
@@ -1926,6 +1957,10 @@ spec:
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
               rule: "has(self.sandbox) ? has(oldSelf.sandbox) && self.sandbox == oldSelf.sandbox : !has(oldSelf.sandbox)"
+            - fieldPath: .score
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.score) ? has(oldSelf.score) && self.score == oldSelf.score : !has(oldSelf.score)"
           status:
             default:
               observedGeneration: -1
@@ -2191,6 +2226,24 @@ spec:
                 - message
                 - reason
                 - succeeded
+                type: object
+              score:
+                description: >-
+                  The score, from 0 to 1. A run that a fault of the platform or the provider
+                  ended has none.
+                type: string
+              scoreError:
+                description: Why the scorer gave no score.
+                properties:
+                  message:
+                    description: The cause in a sentence.
+                    type: string
+                  reason:
+                    description: The cause in one word.
+                    type: string
+                required:
+                - message
+                - reason
                 type: object
               startTime:
                 description: When the run's sandbox first ran.

@@ -62,6 +62,7 @@ sandbox:
   {{- toYaml (mergeOverwrite $defaults $sandbox) | nindent 2 }}
 policy:
   {{- toYaml .Values.policy | nindent 2 }}
+controllerAccount: {{ include "agentrun.name" . }}-controller
 nodeLostTimeoutSeconds: {{ int .Values.nodeLostTimeoutSeconds }}
 store:
   path: /var/lib/agentrun

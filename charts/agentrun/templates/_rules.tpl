@@ -3,7 +3,8 @@
 controller:
   served:
     - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch, create, patch, delete]}
-    - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
+    - {apiGroups: [agentrun.dev], resources: [agentbatches], verbs: [list, watch, patch]}
+    - {apiGroups: [agentrun.dev], resources: [agentbatches/status, agentruns/status], verbs: [patch]}
     - {apiGroups: [agentrun.dev], resources: [modelendpoints, sandboxprofiles], verbs: [get]}
     - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
@@ -19,7 +20,7 @@ controller:
     - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
 gateway:
   served:
-    - {apiGroups: [agentrun.dev], resources: [agentruns], verbs: [get, list, watch]}
+    - {apiGroups: [agentrun.dev], resources: [agentbatches, agentruns], verbs: [get, list, watch]}
     - {apiGroups: [agentrun.dev], resources: [agentruns/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
   cluster:

@@ -92,6 +92,8 @@ spec:
             - {name: config, mountPath: /etc/agentrun, readOnly: true}
             {{- if $hasVolume }}
             - {name: store, mountPath: /var/lib/agentrun}
+            {{- else if not $isGateway }}
+            - {name: token, mountPath: /var/run/agentrun, readOnly: true}
             {{- end }}
       volumes:
         - name: config
@@ -103,5 +105,8 @@ spec:
           {{- else }}
           persistentVolumeClaim: {claimName: {{ include "agentrun.name" $ }}-store}
           {{- end }}
+        {{- else if not $isGateway }}
+        - name: token
+          projected: {sources: [{serviceAccountToken: {audience: gateway.agentrun.dev, path: token}}]}
         {{- end }}
 {{- end }}

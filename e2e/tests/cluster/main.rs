@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod api;
+mod batches;
 mod blocked;
 mod chaos;
 mod cli;

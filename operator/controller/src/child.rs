@@ -1,6 +1,6 @@
 //! Extra work is another AgentRun. Its data is kept in its top-level owner's folder, under the child's name.
 
-use agentrun_crds::{AgentRun, AgentRunSpec, labels};
+use agentrun_crds::{AgentBatch, AgentRun, AgentRunSpec, labels};
 use agentrun_service::status::has_code;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
@@ -34,6 +34,20 @@ impl Parent {
         })
     }
 
+    pub fn of_batch(namespace: String, owner: OwnerReference, root: String) -> Self {
+        let prefix = names::claim(&owner.name, &names::hash(&root));
+        Self { namespace, owner, root, prefix, recovered: true }
+    }
+
+    /// The runs of a batch share their fetchers, which therefore belong to the batch.
+    pub fn of_fetchers(run: &AgentRun) -> Option<Self> {
+        let own = Self::of(run)?;
+        Some(match batch_of(run) {
+            Some(batch) => Self::of_batch(own.namespace, batch.clone(), own.root),
+            None => own,
+        })
+    }
+
     pub fn child(&self, role: &str, spec: AgentRunSpec) -> AgentRun {
         let mut child = AgentRun::new(&format!("{}-{role}", self.prefix), spec);
         child.metadata.namespace = Some(self.namespace.clone());
@@ -45,7 +59,11 @@ impl Parent {
     }
 }
 
-/// `runs/NAMESPACE/NAME/ID`
+pub fn batch_of(run: &AgentRun) -> Option<&OwnerReference> {
+    run.owner_references().iter().find(|owner| owner.kind == AgentBatch::kind(&()))
+}
+
+/// `runs/NAMESPACE/NAME/ID`, or the same under `batches`.
 const ROOT_PARTS: usize = 4;
 
 /// A run's folder in the store. Anyone can write the annotation, so it can lead only to a child's folder, named
@@ -58,7 +76,10 @@ pub fn data_path(run: &AgentRun, data_id: &str) -> String {
     };
     let root = run.annotations().get(labels::DATA_ROOT).filter(|root| {
         let parts: Vec<_> = root.split('/').collect();
-        parts.len() == ROOT_PARTS && parts[0] == "runs" && parts[1] == namespace && parts.iter().all(is_name)
+        parts.len() == ROOT_PARTS
+            && matches!(parts[0], "runs" | "batches")
+            && parts[1] == namespace
+            && parts.iter().all(is_name)
     });
     root.map_or_else(|| format!("runs/{namespace}/{name}/{data_id}"), |root| format!("{root}/children/{name}"))
 }

@@ -32,12 +32,14 @@ impl<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Des
 pub struct Context {
     pub client: Client,
     pub config: Config,
+    /// For the gateway.
+    pub http: reqwest::Client,
     gateway_address: Cache<(), IpAddr>,
 }
 
 impl Context {
-    pub fn new(client: Client, config: Config) -> Self {
-        Self { client, config, gateway_address: Cache::new(Duration::from_secs(10)) }
+    pub fn new(client: Client, config: Config) -> reqwest::Result<Self> {
+        Ok(Self { client, config, http: crate::store::client()?, gateway_address: Cache::new(Duration::from_secs(10)) })
     }
 
     /// Deletes the object if it is there and, where a UID is given, still the same one.

@@ -1,5 +1,6 @@
 //! The controller: it turns AgentRuns into pods, and pods' fates into phases. It listens to no sandbox.
 
+mod batch;
 mod child;
 mod conditions;
 mod context;
@@ -14,6 +15,7 @@ mod pod;
 mod resolve;
 mod run;
 mod sources;
+mod store;
 
 use std::sync::Arc;
 
@@ -32,7 +34,7 @@ async fn reconcile(context: &Arc<Context>) {
 async fn main() -> anyhow::Result<()> {
     let (config, client) = process::start().await?;
     metrics::start();
-    let context = Arc::new(Context::new(client, config));
+    let context = Arc::new(Context::new(client, config)?);
     let identity = std::env::var("POD_NAME").context("set POD_NAME to a name that no other controller has")?;
     let config = &context.config;
     let candidate = leader::Candidate::new(context.api(&config.gateway.namespace), &config.lease, &identity);

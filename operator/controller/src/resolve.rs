@@ -18,6 +18,7 @@ use crate::{fetch, sources};
 pub const WAITING_FOR_RUN: &str = "WaitingForRun";
 pub const WAITING_FOR_UPLOAD: &str = "WaitingForUpload";
 pub const DEPENDENCY_FAILED: &str = "DependencyFailed";
+pub const INVALID_DATASET: &str = "InvalidDataset";
 pub const INVALID_SPEC: &str = "InvalidSpec";
 pub const INPUT_FAILED: &str = "InputFailed";
 pub const FETCHING: &str = "Fetching";
@@ -25,7 +26,7 @@ pub const WORKSPACE_LOST: &str = "WorkspaceLost";
 
 /// Whether no change to any other object could help.
 pub fn is_fatal(cause: &Cause) -> bool {
-    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INPUT_FAILED | INVALID_SPEC | WORKSPACE_LOST)
+    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INPUT_FAILED | INVALID_DATASET | INVALID_SPEC | WORKSPACE_LOST)
 }
 
 pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {

@@ -64,12 +64,13 @@ async fn producer(
         return Ok(None);
     }
     // A child needs its parent's folder, which the first write of the status records.
-    let wanted = Parent::of(run).and_then(|parent| fetch::child(&parent, input, sandbox, &context.config.policy));
+    let wanted =
+        Parent::of_fetchers(run).and_then(|parent| fetch::child(&parent, input, sandbox, &context.config.policy));
     let wanted = wanted.ok_or_else(|| Hindrance::blocked(FETCHING, format!("Fetching spec.{source}.")))?;
     fetched(child::ensure(context, &wanted).await?, source).map(Some)
 }
 
-fn succeeded(run: AgentRun) -> Result<AgentRun, Hindrance> {
+pub fn succeeded(run: AgentRun) -> Result<AgentRun, Hindrance> {
     let (name, reason) = (run.name_any(), run.state().reason.as_deref().unwrap_or_default());
     match run.state().phase {
         Some(Phase::Succeeded) if run.state().is_purged() => Err(Hindrance::blocked(
@@ -85,7 +86,7 @@ fn succeeded(run: AgentRun) -> Result<AgentRun, Hindrance> {
     }
 }
 
-fn fetched(fetcher: AgentRun, source: &str) -> Result<AgentRun, Hindrance> {
+pub fn fetched(fetcher: AgentRun, source: &str) -> Result<AgentRun, Hindrance> {
     let (name, status) = (fetcher.name_any(), fetcher.state());
     let (reason, message) =
         (status.reason.as_deref().unwrap_or_default(), status.message.as_deref().unwrap_or_default());
@@ -101,7 +102,7 @@ fn fetched(fetcher: AgentRun, source: &str) -> Result<AgentRun, Hindrance> {
     }
 }
 
-fn outputs_of(run: &AgentRun, source: String) -> Option<OutputsOf> {
+pub fn outputs_of(run: &AgentRun, source: String) -> Option<OutputsOf> {
     let status = run.state();
     let stored = status.result.as_ref()?.outputs.as_ref()?;
     Some(OutputsOf { source, data_path: status.data_path.clone()?, attempt: stored.attempt })

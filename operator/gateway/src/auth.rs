@@ -7,9 +7,10 @@ use agentrun_protocol::wire::Code;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
-use crate::Gateway;
 use crate::error::{Error, Result, refuse};
+use crate::limits::Peer;
 use crate::runs::Slot;
+use crate::{Gateway, tokens};
 
 /// The pod that a valid token is bound to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +24,32 @@ impl FromRequestParts<Arc<Gateway>> for PodId {
 
     /// [`crate::limits::admit`] has found it.
     async fn from_request_parts(parts: &mut Parts, _: &Arc<Gateway>) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or_else(crate::tokens::stranger)
+        parts.extensions.get().cloned().ok_or_else(tokens::stranger)
+    }
+}
+
+/// What a valid token shows.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub pod: PodId,
+    /// The pod's service account.
+    pub account: String,
+}
+
+/// The controller, which may use the whole store.
+pub struct Controller;
+
+impl FromRequestParts<Arc<Gateway>> for Controller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
+        let peer = parts.extensions.get::<Arc<Peer>>().ok_or_else(tokens::stranger)?;
+        let Caller { pod, account } = tokens::identify(gateway, &parts.headers, peer.address).await?;
+        if pod.namespace != gateway.config.gateway.namespace || account != gateway.config.controller_account {
+            return Err(refuse(Code::Forbidden, "this is for the controller alone"));
+        }
+        peer.recognise();
+        Ok(Self)
     }
 }
 

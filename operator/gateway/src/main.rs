@@ -3,6 +3,7 @@
 mod archives;
 mod assignment;
 mod auth;
+mod batches;
 mod chores;
 mod command;
 mod drain;
@@ -10,6 +11,7 @@ mod error;
 mod journal;
 mod limits;
 mod model;
+mod objects;
 mod outbound;
 mod read_keys;
 mod reader;
@@ -114,7 +116,7 @@ async fn main() -> anyhow::Result<()> {
     tokio::select! {
         _ = futures::future::join_all(watches) => anyhow::bail!("the watches ended"),
         served = serve(RUNNER_PORT, runner_routes(&gateway).layer(admit).with_state(gateway.clone())) => served,
-        served = serve(READER_PORT, reader::routes().with_state(gateway.clone())) => served,
+        served = serve(READER_PORT, reader::routes().merge(batches::routes()).merge(objects::routes()).with_state(gateway.clone())) => served,
         served = serve_canary(canary) => served,
         served = process::serve_admin(move || probed.runs.is_synced() && !probed.drain.has_begun()) => served,
         never = sweeper.for_ever() => match never {},

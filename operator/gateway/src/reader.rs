@@ -3,6 +3,7 @@
 //! Readers come through the API server's service proxy, which drops their identity. What they show instead
 //! is the key in the run's status.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +14,10 @@ use axum::Router;
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::routing::{get, put};
-use kube::Api;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{Api, Resource};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result, refuse};
 use crate::journal::Cursor;
@@ -30,10 +33,23 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .fallback(crate::error::unknown_path)
 }
 
-/// A run whose read key the caller has shown.
-pub struct Readable(pub AgentRun);
+/// A kind whose objects have data, and a key to it in their status.
+pub trait Keyed:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned + Debug + Send
+{
+    fn read_key(&self) -> Option<&str>;
+}
 
-impl FromRequestParts<Arc<Gateway>> for Readable {
+impl Keyed for AgentRun {
+    fn read_key(&self) -> Option<&str> {
+        self.state().read_key.as_deref()
+    }
+}
+
+/// An object whose read key the caller has shown.
+pub struct Readable<K = AgentRun>(pub K);
+
+impl<K: Keyed> FromRequestParts<Arc<Gateway>> for Readable<K> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
@@ -47,7 +63,7 @@ impl FromRequestParts<Arc<Gateway>> for Readable {
             key: String,
         }
         // One answer for all cases, so that a stranger can't learn which runs exist.
-        let denied = || refuse(Code::Forbidden, "there is no such run, or the key is not its status.readKey");
+        let denied = || refuse(Code::Forbidden, "there is no such object, or the key is not its status.readKey");
         let Path(Address { namespace, name }) = Path::from_request_parts(parts, gateway).await.map_err(|_| denied())?;
         let in_header = parts.headers.get(READ_KEY_HEADER).and_then(|key| key.to_str().ok()).map(str::to_owned);
         let in_query = || Query::<Key>::try_from_uri(&parts.uri).ok().map(|query| query.0.key);
@@ -58,9 +74,9 @@ impl FromRequestParts<Arc<Gateway>> for Readable {
         }
         let (peer, run) = (parts.extensions.get::<Arc<Peer>>().ok_or_else(denied)?, (namespace, name));
         let lookup = async {
-            let run = Api::<AgentRun>::namespaced(gateway.client.clone(), &run.0).get_opt(&run.1).await?;
-            let matches = |own: &String| verify_slices_are_equal(own.as_bytes(), key.as_bytes()).is_ok();
-            run.filter(|run| run.state().read_key.as_ref().is_some_and(matches)).map(Self).ok_or_else(denied)
+            let run = Api::<K>::namespaced(gateway.client.clone(), &run.0).get_opt(&run.1).await?;
+            let matches = |own: &str| verify_slices_are_equal(own.as_bytes(), key.as_bytes()).is_ok();
+            run.filter(|run| run.read_key().is_some_and(matches)).map(Self).ok_or_else(denied)
         };
         gateway.read_keys.limit(peer, &run, &key, lookup).await.inspect(|found| crate::telemetry::serving(&found.0))
     }
@@ -73,10 +89,13 @@ pub fn is_name(text: &str) -> bool {
 }
 
 async fn journal(State(gateway): Shared, Readable(run): Readable, Query(cursor): Query<Cursor>) -> Result<Vec<u8>> {
-    let folder = Folder::to_read(&run)?;
-    if !cursor.wait || run.state().result.is_some() {
-        return gateway.store.page(&folder, cursor.from).await;
+    page(&gateway, &Folder::to_read(&run)?, cursor.from, cursor.wait && run.state().result.is_none()).await
+}
+
+pub async fn page(gateway: &Gateway, folder: &Folder, from: u64, wait: bool) -> Result<Vec<u8>> {
+    if !wait {
+        return gateway.store.page(folder, from).await;
     }
-    let next = gateway.store.next_page(&folder, cursor.from);
+    let next = gateway.store.next_page(folder, from);
     tokio::time::timeout(Duration::from_secs(LONG_POLL_SECONDS), next).await.unwrap_or(Ok(Vec::new()))
 }

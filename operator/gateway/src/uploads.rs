@@ -81,10 +81,15 @@ pub async fn put(
     if !run.sources().any(|(_, source)| source.upload.as_ref().is_some_and(|upload| upload.sha256 == digest)) {
         return Err(refuse(Code::Forbidden, "the run's spec names no upload with this digest"));
     }
-    gateway.store.write(&store::upload(&namespace, &digest), body, Some(&digest)).await?;
-    let acknowledged = acknowledge(&gateway, Arc::new(run)).await;
+    receive(&gateway, &namespace, &digest, body).await?;
+    acknowledge(&gateway, Arc::new(run)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Stores an upload, and lets the runs that wait for it go on.
+pub async fn receive(gateway: &Arc<Gateway>, namespace: &str, digest: &str, body: Body) -> Result<()> {
+    gateway.store.write(&store::upload(namespace, digest), body, Some(digest)).await?;
     let waiting: Vec<_> =
         lock(&gateway.uploads.0).iter().filter(|(key, _)| key.0 == namespace).map(|(_, run)| run.clone()).collect();
-    waiting.into_iter().for_each(|run| acknowledge_later(&gateway, run));
-    acknowledged.map(|()| StatusCode::NO_CONTENT)
+    waiting.into_iter().for_each(|run| acknowledge_later(gateway, run));
+    Ok(())
 }

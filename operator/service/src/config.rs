@@ -32,6 +32,8 @@ pub struct Config {
     pub sandbox: SandboxSettings,
     pub store: Store,
     pub policy: Policy,
+    /// The controller's service account, in the gateway's namespace.
+    pub controller_account: String,
     /// How long a run waits for a pod on a lost node to go.
     pub node_lost_timeout_seconds: u32,
 }

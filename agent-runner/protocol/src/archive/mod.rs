@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 
 pub use pack::{pack, pack_files};
 use serde::{Deserialize, Serialize};
-pub use unpack::{Links, unpack};
+pub use unpack::{Links, files_in, unpack};
 
 use crate::text;
 

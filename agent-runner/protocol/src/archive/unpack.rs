@@ -72,6 +72,21 @@ pub fn unpack(stream: impl Read, destination: &Path, links: Links, limits: Limit
     }
 }
 
+/// The path and content of each file in an archive that is in memory.
+pub fn files_in(archive: &[u8]) -> Result<Vec<(String, &[u8])>, Error> {
+    let mut files = Vec::new();
+    for entry in Archive::new(archive).entries().map_err(Error::Stream)? {
+        let entry = entry.map_err(Error::Stream)?;
+        if entry.header().entry_type() == EntryType::Regular {
+            let content =
+                archive.get(entry.raw_file_position() as usize..).and_then(|rest| rest.get(..entry.size() as usize));
+            let path = relative(&entry.path().map_err(Error::Stream)?)?.to_string_lossy().into_owned();
+            files.push((path, content.ok_or_else(|| Error::Stream(io::ErrorKind::UnexpectedEof.into()))?));
+        }
+    }
+    Ok(files)
+}
+
 fn without_controls(path: std::path::PathBuf) -> std::path::PathBuf {
     let name = path.to_string_lossy();
     let shown = crate::text::printable(&name).replace(['\n', '\t'], "_");

@@ -28,7 +28,7 @@ use self::observe::Caches;
 pub use self::show::is_trouble;
 use crate::context::{Context, Error, FIELD_MANAGER, Hindrance};
 use crate::resolve::{FETCHING, WAITING_FOR_RUN};
-use crate::{events, identity, metrics, sources};
+use crate::{batch, child, events, identity, metrics, sources};
 
 const CONCURRENT_PASSES: u16 = 16;
 /// The client has no read time-out, and a pass that hung would hold its run for ever.
@@ -42,9 +42,10 @@ struct Reconciler {
     caches: Caches,
     runs: Store<Guarded>,
     wake: mpsc::UnboundedSender<ObjectRef<Guarded>>,
+    wake_batch: mpsc::UnboundedSender<ObjectRef<batch::Guarded>>,
 }
 
-/// Reconciles the runs of one scope, for ever.
+/// Reconciles the runs of one scope for ever, and its batches, which share the cache of runs.
 pub async fn control(context: Arc<Context>, scope: Scope) {
     let (pods, writer) = reflector::store();
     let pod_events = watcher(scope.api::<Pod>(&context.client), watcher::Config::default().labels(labels::SANDBOX))
@@ -77,9 +78,11 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
         futures::stream::iter(affected).map(|run| ObjectRef::from_obj(&*run))
     });
     let (wake, woken) = mpsc::unbounded();
-    let reconciler =
-        Arc::new(Reconciler { context, caches: Caches { pods, policies }, runs: controller.store(), wake });
-    controller
+    let (wake_batch, woken_batches) = mpsc::unbounded();
+    let batches = batch::control(context.clone(), scope, controller.store(), woken_batches);
+    let caches = Caches { pods, policies };
+    let reconciler = Arc::new(Reconciler { context, caches, runs: controller.store(), wake, wake_batch });
+    let runs = controller
         .owns_stream(pod_events)
         .reconcile_on(exposed)
         .reconcile_on(woken)
@@ -89,8 +92,8 @@ pub async fn control(context: Arc<Context>, scope: Scope) {
             if let Err(controller::Error::QueueError(error)) = outcome {
                 tracing::warn!(%error, "a watch failed and will be restarted");
             }
-        })
-        .await;
+        });
+    tokio::join!(runs, batches);
 }
 
 async fn reconcile(run: Arc<Guarded>, reconciler: Arc<Reconciler>) -> Result<Action, Error> {
@@ -117,6 +120,12 @@ impl Reconciler {
         // Until then an earlier attempt's pod could be missed, and a second one started on its workspace.
         // It fails only while the controller is shutting down.
         let _ = tokio::join!(self.caches.pods.wait_until_ready(), self.caches.policies.wait_until_ready());
+        // The batch reads the cache, so it is woken when the ending has got there, and not when it is written.
+        if let Some(batch) = child::batch_of(&run).filter(|_| run.state().is_finished()) {
+            let _ = self
+                .wake_batch
+                .unbounded_send(ObjectRef::new(&batch.name).within(&run.namespace().unwrap_or_default()));
+        }
         let mut seen = observe::observe(&self.context, &self.caches, run).await?;
         loop {
             match decide(&seen) {

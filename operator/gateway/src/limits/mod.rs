@@ -51,7 +51,7 @@ pub async fn admit(
     next: Next,
 ) -> Result<Response> {
     let pod = match crate::tokens::identify(&gateway, request.headers(), peer.address).await {
-        Ok(pod) => pod,
+        Ok(caller) => caller.pod,
         Err(refusal) => return Ok(([(header::CONNECTION, "close")], refusal).into_response()),
     };
     peer.recognise();

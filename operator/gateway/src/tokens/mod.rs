@@ -23,7 +23,7 @@ use tokio::time::timeout;
 
 use self::jwt::{Jwt, Keys};
 use crate::Gateway;
-use crate::auth::PodId;
+use crate::auth::{Caller, PodId};
 use crate::error::{Error, Result, refuse};
 use crate::limits::{Rate, busy};
 
@@ -36,7 +36,7 @@ const REVIEWS_AT_ONCE: usize = 32;
 
 pub struct Tokens {
     /// By the token's hash.
-    reviewed: Cache<Vec<u8>, PodId>,
+    reviewed: Cache<Vec<u8>, Caller>,
     /// A token always takes the same lane, so many requests with a new one cost a single review.
     lanes: [Arc<Mutex<()>>; REVIEWS_AT_ONCE],
     keys: Mutex<(Arc<Keys>, Option<Instant>)>,
@@ -62,7 +62,7 @@ pub fn stranger() -> Error {
     refuse(Code::Unauthenticated, "this gateway answers only to a runner's token")
 }
 
-pub async fn identify(gateway: &Arc<Gateway>, headers: &HeaderMap, address: IpAddr) -> Result<PodId> {
+pub async fn identify(gateway: &Arc<Gateway>, headers: &HeaderMap, address: IpAddr) -> Result<Caller> {
     let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     let token = token.filter(|token| token.len() <= MAX_TOKEN_BYTES).ok_or_else(stranger)?;
     let (tokens, hash) = (&gateway.tokens, digest::digest(&digest::SHA256, token.as_bytes()).as_ref().to_vec());
@@ -114,7 +114,7 @@ async fn keys(gateway: &Gateway) -> Arc<Keys> {
     keys.clone()
 }
 
-async fn review(gateway: &Gateway, token: String) -> Result<PodId> {
+async fn review(gateway: &Gateway, token: String) -> Result<Caller> {
     let spec = TokenReviewSpec { audiences: Some(vec![TOKEN_AUDIENCE.into()]), token: Some(token) };
     let (api, review) = (Api::all(gateway.client.clone()), TokenReview { spec, ..TokenReview::default() });
     let answer = timeout(API_TIMEOUT, api.create(&PostParams::default(), &review)).await;
@@ -122,13 +122,13 @@ async fn review(gateway: &Gateway, token: String) -> Result<PodId> {
     review.status.and_then(bound_pod).ok_or_else(stranger)
 }
 
-fn bound_pod(review: TokenReviewStatus) -> Option<PodId> {
+fn bound_pod(review: TokenReviewStatus) -> Option<Caller> {
     // An authenticator that knows nothing of audiences returns none, and its tokens are not meant for us.
     let for_us = review.audiences?.iter().any(|audience| audience == TOKEN_AUDIENCE);
     let user = review.user.filter(|_| for_us && review.authenticated == Some(true))?;
-    let (namespace, _) = user.username.as_deref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, account) = user.username.as_deref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
     let uid = user.extra?.remove("authentication.kubernetes.io/pod-uid")?.pop()?;
-    Some(PodId { namespace: namespace.into(), uid })
+    Some(Caller { pod: PodId { namespace: namespace.into(), uid }, account: account.into() })
 }
 
 #[cfg(test)]
@@ -143,7 +143,7 @@ mod tests {
             "authenticated": true, "audiences": [TOKEN_AUDIENCE],
             "user": {"username": "system:serviceaccount:ns:default", "extra": {"authentication.kubernetes.io/pod-uid": ["u"]}},
         });
-        let read = |review| bound_pod(serde_json::from_value(review).unwrap());
+        let read = |review| bound_pod(serde_json::from_value(review).unwrap()).map(|caller| caller.pod);
         assert_eq!(read(good.clone()), Some(PodId { namespace: "ns".into(), uid: "u".into() }));
         let flaws = [
             ("/authenticated", json!(false)),

@@ -1,0 +1,5 @@
+//! What the controller and the CLI both know about batches. Nothing here does I/O.
+
+pub mod dataset;
+pub mod log;
+pub mod template;

@@ -1,0 +1,285 @@
+//! One pass over a batch: record the runs that have ended, then delete them, then start others.
+//!
+//! The log is the truth. A result is in it before its run is deleted, and a run that is in it is never made again.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use agentrun_batch::dataset::Item;
+use agentrun_batch::log::{self, Entry, Fault, ItemResult, Ledger, Plan, Record};
+use agentrun_crds::{AgentBatch, AgentRun, Cause, labels};
+use agentrun_service::status::has_code;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use super::decide::{self, Live};
+use super::plan;
+use super::unit::{self, Recipe};
+use crate::child::Parent;
+use crate::context::{Context, Hindrance, post_params};
+use crate::resolve::{INVALID_SPEC, WAITING_FOR_UPLOAD};
+use crate::run;
+use crate::store::Store;
+
+const CONCURRENT_WRITES: usize = 8;
+/// Keeps a record far below its limit, at 16 KiB an answer.
+const RESULTS_IN_A_RECORD: usize = 100;
+const STARTS_IN_A_PASS: usize = 500;
+/// A run that the cache has not shown this long after it was made or deleted is tried again.
+const CACHE_LAG: Duration = Duration::from_secs(5);
+/// Other items may want what a fetcher got. One that is gone is made again, and finds its journal.
+const FETCHER_LIFETIME: jiff::SignedDuration = jiff::SignedDuration::from_secs(60);
+
+/// What is kept about a batch between passes. All of it can be rebuilt from the store.
+#[derive(Default)]
+pub struct Memory {
+    pub ledger: Ledger,
+    pub last_used: Option<Instant>,
+    items: Vec<Bytes>,
+    /// When this process last made each open unit's run.
+    made: HashMap<usize, Instant>,
+    /// When it deleted runs that the cache may still show, by UID.
+    deleted: HashMap<String, Instant>,
+    /// Units below this may have been started by an earlier controller.
+    inherited: usize,
+    loaded: bool,
+}
+
+pub struct Pass<'a> {
+    pub context: &'a Context,
+    pub batch: &'a AgentBatch,
+    pub parent: Parent,
+    pub memory: &'a mut Memory,
+    /// Every run that the batch owns, as cached.
+    pub children: Vec<&'a AgentRun>,
+}
+
+impl Pass<'_> {
+    pub async fn run(&mut self) -> Result<Live, Hindrance> {
+        let plan = self.load().await?;
+        self.retry().await?;
+        let ended: Vec<_> = self.live().filter(|(_, run)| run.state().is_finished()).collect();
+        let results = ended.iter().map(|(unit, run)| Ok(unit::result(run, self.about(&plan, *unit)?.1)));
+        self.record(results.collect::<Result<_, Hindrance>>()?).await?;
+        self.prune().await?;
+        if self.batch.spec.cancel == Some(true) {
+            self.cancel().await?;
+        }
+        let refusal = self.start(&plan).await?;
+        let live = self.tally();
+        Ok(Live { trouble: refusal.or(live.trouble), ..live })
+    }
+
+    async fn load(&mut self) -> Result<Plan, Hindrance> {
+        if !self.memory.loaded {
+            self.catch_up().await?;
+            // How far an earlier controller had got is not known, only that its window began at the first open unit.
+            let widest = self.batch.spec.parallelism.unwrap_or(0).unsigned_abs().max(64) as usize;
+            self.memory.inherited = self.memory.ledger.open().take(widest).last().map_or(0, |unit| unit + 1);
+        }
+        if self.memory.ledger.plan.is_none() {
+            let plan = plan::make(self.context, self.batch, &self.parent).await?;
+            self.append(Entry::Plan(plan)).await?;
+        }
+        let plan = self.memory.ledger.plan.clone().unwrap_or_default();
+        if !self.memory.loaded {
+            self.memory.items = plan::load(self.context, &self.parent, &plan).await?;
+            self.memory.loaded = true;
+        }
+        Ok(plan)
+    }
+
+    async fn catch_up(&mut self) -> Result<(), Hindrance> {
+        loop {
+            let page = Store(self.context).page(&self.parent.root, self.memory.ledger.records).await?;
+            let entries = log::parse(&page).map_err(|error| Hindrance::blocked("Unreadable", error.to_string()))?;
+            if entries.is_empty() {
+                return Ok(());
+            }
+            entries.iter().for_each(|entry| self.memory.ledger.apply(entry));
+        }
+    }
+
+    /// If another controller has written first, this reads what it wrote instead, and the next pass decides anew.
+    async fn append(&mut self, entry: Entry) -> Result<(), Hindrance> {
+        let record = Record { version: log::VERSION, entry };
+        if !Store(self.context)
+            .append(&self.parent.root, self.memory.ledger.records, json!(record).to_string().into())
+            .await?
+        {
+            return self.catch_up().await;
+        }
+        self.memory.ledger.apply(&record.entry);
+        Ok(())
+    }
+
+    async fn record(&mut self, results: Vec<ItemResult>) -> Result<(), Hindrance> {
+        for some in results.chunks(RESULTS_IN_A_RECORD) {
+            self.append(Entry::Results(some.to_vec())).await?;
+        }
+        let Memory { made, ledger, .. } = &mut *self.memory;
+        made.retain(|unit, _| ledger.unit(*unit).is_some_and(|unit| unit.ended.is_none()));
+        Ok(())
+    }
+
+    /// A round opens only when no run is live, which the bound on parallelism relies on.
+    async fn retry(&mut self) -> Result<(), Hindrance> {
+        let (wanted, ledger) = (self.batch.spec.retries.unwrap_or(0).unsigned_abs(), &self.memory.ledger);
+        let at_an_end = (ledger.open().next().is_none() || ledger.is_hopeless()) && self.tally().runs == 0;
+        if wanted > ledger.round && at_an_end && self.batch.spec.cancel != Some(true) {
+            self.append(Entry::Retry(wanted)).await?;
+        }
+        Ok(())
+    }
+
+    /// The runs that stand for an open unit.
+    fn live(&self) -> impl Iterator<Item = (usize, &AgentRun)> {
+        self.children.iter().filter_map(|run| {
+            let (unit, round) = unit::place(run)?;
+            self.memory.ledger.unit(unit).filter(|now| now.ended.is_none() && now.round == round).map(|_| (unit, *run))
+        })
+    }
+
+    fn tally(&self) -> Live {
+        let shown: HashMap<_, _> = self.live().collect();
+        let unshown =
+            self.memory.made.iter().filter(|(unit, when)| !shown.contains_key(unit) && when.elapsed() < CACHE_LAG);
+        let progress = || shown.values().filter_map(|run| run.state().progress.as_ref());
+        let held_up = |run: &AgentRun| {
+            let status = run.state();
+            status.result.is_none() && (run::is_trouble(status) || status.reason.as_deref() == Some(WAITING_FOR_UPLOAD))
+        };
+        let is_settled = |run: &AgentRun| {
+            run.creation_timestamp().is_some_and(|made| jiff::Timestamp::now().duration_since(made.0).as_secs() > 1)
+        };
+        let troubled = shown.iter().filter(|(_, run)| held_up(run) && is_settled(run)).min_by_key(|(unit, _)| **unit);
+        Live {
+            runs: shown.len() + unshown.count(),
+            tokens: progress().map(|progress| progress.total_tokens.unsigned_abs()).sum(),
+            cost_usd: progress().filter_map(|progress| Some(progress.cost_usd?.0)).reduce(|a, b| a + b),
+            trouble: troubled.map(|(_, run)| {
+                let (reason, message) = (run.state().reason.clone(), run.state().message.clone());
+                Cause::new(
+                    reason.unwrap_or_default(),
+                    format!("Run {} waits: {}", run.name_any(), message.unwrap_or_default()),
+                )
+            }),
+        }
+    }
+
+    /// The unit's item, and a result that so far only names the unit.
+    fn about(&self, plan: &Plan, unit: usize) -> Result<(Item, ItemResult), Hindrance> {
+        let (item, sample, variant) = plan.locate(unit);
+        let line = self.memory.items.get(item).map_or(&[][..], |line| line);
+        let item: Item =
+            serde_json::from_slice(line).map_err(|error| Hindrance::blocked("Unreadable", error.to_string()))?;
+        let about = ItemResult {
+            unit,
+            id: item.id.clone(),
+            sample,
+            variant: plan.variants[variant].clone(),
+            ..ItemResult::default()
+        };
+        Ok((item, about))
+    }
+
+    async fn prune(&mut self) -> Result<(), Hindrance> {
+        let (ledger, now) = (&self.memory.ledger, jiff::Timestamp::now());
+        let is_spent = |run: &AgentRun| match unit::place(run) {
+            // A run from a later round than this ledger knows of is another controller's, and is left alone.
+            Some((unit, round)) => {
+                ledger.unit(unit).is_some_and(|now| round < now.round || (round == now.round && now.ended.is_some()))
+            }
+            None => {
+                let is_old = run
+                    .state()
+                    .completion_time
+                    .as_ref()
+                    .is_some_and(|end| now.duration_since(end.0) > FETCHER_LIFETIME);
+                is_old || ledger.open().next().is_none()
+            }
+        };
+        self.memory.deleted.retain(|_, when| when.elapsed() < CACHE_LAG);
+        let spent = self
+            .children
+            .iter()
+            .filter(|run| is_spent(run) && !self.memory.deleted.contains_key(&run.uid().unwrap_or_default()));
+        let spent: Vec<_> = spent.map(|run| (run.name_any(), run.uid().unwrap_or_default())).collect();
+        let (context, namespace) = (self.context, &self.parent.namespace);
+        let delete = |(name, uid): (String, String)| async move {
+            context.delete::<AgentRun>(namespace, &name, Some(uid)).await
+        };
+        stream::iter(spent.clone()).map(delete).buffer_unordered(CONCURRENT_WRITES).try_collect::<()>().await?;
+        self.memory.deleted.extend(spent.into_iter().map(|(_, uid)| (uid, Instant::now())));
+        Ok(())
+    }
+
+    async fn cancel(&self) -> Result<(), Hindrance> {
+        let (api, patch) =
+            (self.context.api::<AgentRun>(&self.parent.namespace), Patch::Merge(json!({"spec": {"cancel": true}})));
+        let names: Vec<_> =
+            self.live().filter(|(_, run)| run.spec.cancel != Some(true)).map(|(_, run)| run.name_any()).collect();
+        for name in names {
+            api.patch_metadata(&name, &PatchParams::default(), &patch).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the runs that the window lacks, and gives what kept it from making one.
+    async fn start(&mut self, plan: &Plan) -> Result<Option<Cause>, Hindrance> {
+        let shown: HashMap<_, _> = self.live().collect();
+        let lacks = |unit: &usize| {
+            !shown.contains_key(unit) && self.memory.made.get(unit).is_none_or(|when| when.elapsed() > CACHE_LAG)
+        };
+        let window = decide::window(&self.batch.spec, &self.memory.ledger, &self.tally());
+        let lacking: Vec<_> = window.into_iter().filter(lacks).take(STARTS_IN_A_PASS).collect();
+        let recipe = Recipe::new(&self.batch.spec);
+        for some in lacking.chunks(CONCURRENT_WRITES) {
+            let outcomes = futures::future::join_all(some.iter().map(|unit| self.make(plan, &recipe, *unit))).await;
+            let (mut refused, mut obstacle) = (Vec::new(), None);
+            for (unit, outcome) in some.iter().zip(outcomes) {
+                match Hindrance::split(outcome)? {
+                    Ok(()) => drop(self.memory.made.insert(*unit, Instant::now())),
+                    Err(Cause { reason, message }) if reason == INVALID_SPEC => {
+                        refused.push(ItemResult {
+                            reason,
+                            message,
+                            fault: Some(Fault::Run),
+                            ..self.about(plan, *unit)?.1
+                        });
+                    }
+                    Err(cause) => obstacle = Some(cause),
+                }
+            }
+            self.record(refused).await?;
+            if obstacle.is_some() {
+                return Ok(obstacle);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn make(&self, plan: &Plan, recipe: &Recipe, number: usize) -> Result<(), Hindrance> {
+        let ((item, _), (_, sample, variant)) = (self.about(plan, number)?, plan.locate(number));
+        let (spec, files) =
+            recipe.spec(&item, sample, variant).map_err(|error| Hindrance::blocked(INVALID_SPEC, error.0))?;
+        if let Some((sha256, archive)) = files {
+            Store(self.context).put(&format!("uploads/{}/{sha256}.tar", self.parent.namespace), archive.into()).await?;
+        }
+        let unit = self.memory.ledger.unit(number).unwrap_or_default();
+        let role = if unit.run_round == 0 { number.to_string() } else { format!("{number}-r{}", unit.run_round) };
+        let recovered =
+            unit.round > unit.run_round || number < self.memory.inherited || self.memory.made.contains_key(&number);
+        let mut run = Parent { recovered, ..self.parent.clone() }.child(&role, spec);
+        run.annotations_mut().insert(labels::UNIT.into(), format!("{number}/{}", unit.round));
+        run.annotations_mut().insert(labels::ITEM.into(), item.id);
+        match self.context.api::<AgentRun>(&self.parent.namespace).create(&post_params(), &run).await {
+            Err(error) if has_code(&error, 422) => Err(Hindrance::refusal("AgentRun", error).with_reason(INVALID_SPEC)),
+            Err(error) if !has_code(&error, 409) => Err(Hindrance::refusal("AgentRun", error)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! From an item to its run, and from that run to the item's result.
+
+use agentrun_batch::dataset::{Error, Item};
+use agentrun_batch::log::{Fault, ItemResult};
+use agentrun_batch::template;
+use agentrun_crds::{AgentBatchSpec, AgentRun, AgentRunSpec, Input, Upload, labels};
+use agentrun_protocol::archive;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::store;
+
+/// The API server takes 1.5 MiB, status included.
+const MAX_SPEC_BYTES: usize = 1 << 20;
+
+/// A batch's template in each of its variants.
+pub struct Recipe {
+    pub variants: Vec<(String, Value)>,
+    files_field: Option<String>,
+}
+
+/// The archive of an item's files, with its hash.
+pub type Files = (String, Vec<u8>);
+
+impl Recipe {
+    pub fn new(spec: &AgentBatchSpec) -> Self {
+        let patched = |variant: &agentrun_crds::Variant| {
+            let mut template = json!(spec.template);
+            template::merge(&mut template, &json!(variant.patch.clone().unwrap_or_default()));
+            (variant.name.clone(), template)
+        };
+        let variants = spec.variants.as_ref().map(|all| all.iter().map(patched).collect());
+        Self {
+            variants: variants.unwrap_or_else(|| vec![("default".into(), json!(spec.template))]),
+            files_field: spec.dataset.as_ref().and_then(|dataset| dataset.files_field.clone()),
+        }
+    }
+
+    pub fn render(&self, item: &Item, sample: usize, variant: usize) -> Result<Value, Error> {
+        template::render(&self.variants[variant].1, &item.fields, sample as u32)
+            .map_err(|error| Error::at(item.row, error))
+    }
+
+    pub fn spec(&self, item: &Item, sample: usize, variant: usize) -> Result<(AgentRunSpec, Option<Files>), Error> {
+        let rendered = self.render(item, sample, variant)?;
+        if rendered.to_string().len() > MAX_SPEC_BYTES {
+            return Err(Error::at(
+                item.row,
+                "its run would be larger than 1 MiB. Pass long text as files, with filesField",
+            ));
+        }
+        let mut spec: AgentRunSpec = serde_json::from_value(rendered)
+            .map_err(|error| Error::at(item.row, format!("the template makes no run of it: {error}")))?;
+        if spec.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
+            return Err(Error::at(item.row, "its prompt would be empty"));
+        }
+        // The batch records and then deletes its runs, and has to find each one finished to do so.
+        (spec.ttl_seconds_after_finished, spec.suspend) = (None, None);
+        let files = self.files(item)?.filter(|_| spec.has_sandbox());
+        if let Some((sha256, _)) = &files {
+            let upload = Some(Upload { sha256: sha256.clone() });
+            spec.inputs.get_or_insert_default().push(Input { upload, ..Input::default() });
+        }
+        Ok((spec, files))
+    }
+
+    fn files(&self, item: &Item) -> Result<Option<Files>, Error> {
+        let files = self.files_field.as_ref().map(|field| item.files(field)).transpose()?.unwrap_or_default();
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let packed = archive::pack_files(files.iter().map(|(name, content)| (name.as_str(), &content[..])));
+        packed.map(|bytes| Some((store::sha256(&bytes), bytes))).map_err(|error| Error::at(item.row, error))
+    }
+
+    pub fn check_all(&self, items: &[Item]) -> Result<(), Error> {
+        if let Some(field) =
+            self.files_field.as_ref().filter(|field| items.iter().all(|item| item.fields.get(field).is_none()))
+        {
+            return Err(Error(format!("no item has the field {field:?}, which filesField names")));
+        }
+        items
+            .iter()
+            .try_for_each(|item| (0..self.variants.len()).try_for_each(|variant| self.spec(item, 0, variant).map(drop)))
+    }
+}
+
+/// Which unit a child is, and in which round it was opened.
+pub fn place(run: &AgentRun) -> Option<(usize, u32)> {
+    let (unit, round) = run.annotations().get(labels::UNIT)?.split_once('/')?;
+    unit.parse().ok().zip(round.parse().ok())
+}
+
+/// Adds what a finished run has to say to `about`, which names the unit.
+pub fn result(run: &AgentRun, about: ItemResult) -> ItemResult {
+    let status = run.state();
+    let (ended, progress) = (status.result.clone().unwrap_or_default(), status.progress.clone().unwrap_or_default());
+    let score = status.score.as_ref().and_then(|score| score.parse().ok());
+    let (fault, reason, message) = match &status.score_error {
+        Some(error) => (Some(Fault::Scorer), error.reason.clone(), error.message.clone()),
+        None => {
+            let counts = if run.spec.score.is_some() { score.is_some() } else { ended.succeeded };
+            ((!counts).then_some(Fault::Run), ended.reason, ended.message)
+        }
+    };
+    let took = status
+        .start_time
+        .as_ref()
+        .zip(status.completion_time.as_ref())
+        .map(|(start, end)| end.0.duration_since(start.0));
+    ItemResult {
+        run: run.name_any(),
+        succeeded: ended.succeeded,
+        reason,
+        message,
+        answer: ended.answer,
+        answer_truncated: ended.answer_truncated == Some(true),
+        fault,
+        score,
+        passed: status.conditions.iter().find(|c| c.type_ == "Passed" && score.is_some()).map(|c| c.status == "True"),
+        steps: progress.steps.unsigned_abs().into(),
+        input_tokens: progress.input_tokens.unsigned_abs(),
+        output_tokens: progress.output_tokens.unsigned_abs(),
+        cost_usd: progress.cost_usd.map(|cost| cost.0),
+        seconds: took.unwrap_or_default().as_secs().unsigned_abs(),
+        outputs_attempt: ended.outputs.map(|stored| stored.attempt.unsigned_abs()),
+        ..about
+    }
+}

@@ -1,0 +1,91 @@
+//! The controller's way to the store, which is through the gateway.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use agentrun_protocol::pod::{TOKEN_DIR, TOKEN_FILE};
+use agentrun_protocol::wire::{Code, Refusal};
+use agentrun_service::config::READER_PORT;
+use aws_lc_rs::digest;
+use bytes::Bytes;
+use reqwest::{Method, Response};
+
+use crate::context::{Context, Hindrance};
+
+pub fn client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder()
+        .no_proxy()
+        .connect_timeout(Duration::from_secs(2))
+        .read_timeout(Duration::from_secs(20))
+        .build()
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(digest::digest(&digest::SHA256, bytes))
+}
+
+pub struct Store<'a>(pub &'a Context);
+
+impl Store<'_> {
+    /// An object, or `None` if there is none. One that is larger than `max_bytes` is cut one byte after that.
+    pub async fn get(&self, path: &str, max_bytes: usize) -> Result<Option<Vec<u8>>, Hindrance> {
+        match self.send(Method::GET, &format!("store/{path}"), Bytes::new(), Some(Code::NotFound)).await? {
+            Some(response) => read(response, max_bytes).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn put(&self, path: &str, bytes: Bytes) -> Result<(), Hindrance> {
+        self.send(Method::PUT, &format!("store/{path}?sha256={}", sha256(&bytes)), bytes, None).await.map(drop)
+    }
+
+    /// Some of a folder's numbered records from `from` on, one to a line. Empty only at their end.
+    pub async fn page(&self, folder: &str, from: u64) -> Result<Vec<u8>, Hindrance> {
+        match self.send(Method::GET, &format!("log/{folder}?from={from}"), Bytes::new(), None).await? {
+            Some(response) => read(response, usize::MAX - 1).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Creates a record, and says whether it did: another controller may have taken its number.
+    pub async fn append(&self, folder: &str, seq: u64, record: Bytes) -> Result<bool, Hindrance> {
+        Ok(self.send(Method::PUT, &format!("log/{folder}?from={seq}"), record, Some(Code::Fenced)).await?.is_some())
+    }
+
+    /// `None` if the gateway refuses with `expected`.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        expected: Option<Code>,
+    ) -> Result<Option<Response>, Hindrance> {
+        let address = SocketAddr::new(self.0.gateway_address().await?, READER_PORT);
+        let token = tokio::fs::read_to_string(format!("{TOKEN_DIR}/{TOKEN_FILE}")).await.map_err(unavailable)?;
+        let request = self.0.http.request(method, format!("http://{address}/v1/{path}")).bearer_auth(token.trim());
+        let response = request.body(body).send().await.map_err(unavailable)?;
+        if response.status().is_success() {
+            return Ok(Some(response));
+        }
+        let refusal: Refusal = serde_json::from_slice(&read(response, 1 << 16).await?).map_err(unavailable)?;
+        if Some(refusal.code) == expected { Ok(None) } else { Err(Hindrance::blocked(UNAVAILABLE, refusal.message)) }
+    }
+}
+
+const UNAVAILABLE: &str = "StoreUnavailable";
+
+fn unavailable(error: impl std::fmt::Display) -> Hindrance {
+    tracing::warn!(%error, "can't reach the gateway");
+    Hindrance::blocked(UNAVAILABLE, "The controller can't reach the gateway. The work goes on when it can.")
+}
+
+async fn read(mut response: Response, max_bytes: usize) -> Result<Vec<u8>, Hindrance> {
+    let mut bytes = Vec::new();
+    while bytes.len() <= max_bytes
+        && let Some(chunk) = response.chunk().await.map_err(unavailable)?
+    {
+        bytes.extend_from_slice(&chunk);
+    }
+    bytes.truncate(max_bytes + 1);
+    Ok(bytes)
+}

@@ -1,0 +1,96 @@
+//! A batch's data, for whoever may read the batch: its log, its dataset, and its runs' journals and outputs,
+//! which outlive those runs.
+
+use std::sync::Arc;
+
+use agentrun_crds::AgentBatch;
+use agentrun_protocol::wire::{Code, OUTPUTS};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, put};
+use serde::Deserialize;
+
+use crate::error::{Result, refuse};
+use crate::journal::Cursor;
+use crate::reader::{Keyed, Readable, page};
+use crate::store::Folder;
+use crate::{Gateway, Shared, uploads};
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/v1/batches/{namespace}/{name}/journal", get(log))
+        .route("/v1/batches/{namespace}/{name}/datasets/{part}", get(dataset))
+        .route("/v1/batches/{namespace}/{name}/uploads/{part}", put(upload))
+        .route("/v1/batches/{namespace}/{name}/children/{part}/journal", get(journal))
+        .route("/v1/batches/{namespace}/{name}/children/{part}/outputs/{attempt}", get(outputs))
+}
+
+impl Keyed for AgentBatch {
+    fn read_key(&self) -> Option<&str> {
+        self.state().read_key.as_deref()
+    }
+}
+
+#[derive(Deserialize)]
+struct Within {
+    namespace: String,
+    part: String,
+    #[serde(default)]
+    attempt: u32,
+}
+
+fn folder(batch: &AgentBatch) -> Result<Folder> {
+    Folder::new(batch, batch.state().data_path.as_deref().unwrap_or_default())
+}
+
+/// `join` encodes its argument as one part of a path, so a name can't lead out of the folder.
+fn child(batch: &AgentBatch, name: &str) -> Result<Folder> {
+    Ok(folder(batch)?.path().clone().join("children").join(name).into())
+}
+
+async fn log(
+    State(gateway): Shared,
+    Readable(batch): Readable<AgentBatch>,
+    Query(cursor): Query<Cursor>,
+) -> Result<Vec<u8>> {
+    page(&gateway, &folder(&batch)?, cursor.from, cursor.wait && !batch.state().is_finished()).await
+}
+
+async fn dataset(
+    State(gateway): Shared,
+    Readable(batch): Readable<AgentBatch>,
+    Path(at): Path<Within>,
+) -> Result<Body> {
+    gateway.store.read(&folder(&batch)?.path().clone().join(format!("dataset-{}.jsonl", at.part))).await
+}
+
+async fn journal(
+    State(gateway): Shared,
+    Readable(batch): Readable<AgentBatch>,
+    Path(at): Path<Within>,
+    Query(cursor): Query<Cursor>,
+) -> Result<Vec<u8>> {
+    gateway.store.page(&child(&batch, &at.part)?, cursor.from).await
+}
+
+async fn outputs(
+    State(gateway): Shared,
+    Readable(batch): Readable<AgentBatch>,
+    Path(at): Path<Within>,
+) -> Result<Body> {
+    gateway.store.read(&child(&batch, &at.part)?.archive(OUTPUTS, at.attempt)).await
+}
+
+async fn upload(
+    State(gateway): Shared,
+    Readable(batch): Readable<AgentBatch>,
+    Path(at): Path<Within>,
+    body: Body,
+) -> Result<StatusCode> {
+    if !batch.uploads().contains(&at.part) {
+        return Err(refuse(Code::Forbidden, "the batch's spec names no upload with this digest"));
+    }
+    uploads::receive(&gateway, &at.namespace, &at.part, body).await.map(|()| StatusCode::NO_CONTENT)
+}

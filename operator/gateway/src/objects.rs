@@ -1,0 +1,66 @@
+//! The store, as the controller uses it: plain objects and numbered records. What they mean is its business.
+
+use std::sync::Arc;
+
+use agentrun_protocol::journal::MAX_RECORD_BYTES;
+use agentrun_protocol::wire::Code;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::get;
+use serde::Deserialize;
+
+use crate::auth::Controller;
+use crate::error::{Result, refuse};
+use crate::journal::Cursor;
+use crate::store::Folder;
+use crate::{Gateway, Shared};
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new().route("/v1/store/{*path}", get(read).put(write)).route("/v1/log/{*path}", get(page).put(append))
+}
+
+fn parse(path: &str) -> Result<object_store::path::Path> {
+    object_store::path::Path::parse(path).map_err(|error| refuse(Code::Invalid, error.to_string()))
+}
+
+async fn read(State(gateway): Shared, _: Controller, Path(path): Path<String>) -> Result<Body> {
+    gateway.store.read(&parse(&path)?).await
+}
+
+#[derive(Deserialize)]
+struct Digest {
+    sha256: String,
+}
+
+async fn write(
+    State(gateway): Shared,
+    _: Controller,
+    Path(path): Path<String>,
+    Query(digest): Query<Digest>,
+    body: Body,
+) -> Result<StatusCode> {
+    gateway.store.write(&parse(&path)?, body, Some(&digest.sha256)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn page(
+    State(gateway): Shared,
+    _: Controller,
+    Path(path): Path<String>,
+    Query(cursor): Query<Cursor>,
+) -> Result<Vec<u8>> {
+    gateway.store.page(&Folder::from(parse(&path)?), cursor.from).await
+}
+
+async fn append(
+    State(gateway): Shared,
+    _: Controller,
+    Path(path): Path<String>,
+    Query(cursor): Query<Cursor>,
+    body: Body,
+) -> Result<StatusCode> {
+    let record =
+        axum::body::to_bytes(body, MAX_RECORD_BYTES).await.map_err(|error| refuse(Code::Invalid, error.to_string()))?;
+    gateway.store.append(&Folder::from(parse(&path)?), cursor.from, record).await.map(|()| StatusCode::NO_CONTENT)
+}
