@@ -112,12 +112,6 @@ impl Limits {
     }
 }
 
-impl AgentRunSpec {
-    pub fn has_sandbox(&self) -> bool {
-        true
-    }
-}
-
 impl AgentRun {
     pub fn limits(&self) -> Limits {
         self.spec.limits.clone().unwrap_or_default()

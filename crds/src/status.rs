@@ -26,7 +26,7 @@ pub struct AgentRunStatus {
     /// The generation of the spec that this status describes; -1 until the controller has seen the run.
     pub observed_generation: Option<i64>,
     /// Ready is true once the run has succeeded, Reconciling until it ends, and Stalled once it has failed.
-    /// Isolated says whether the sandbox passed its checks.
+    /// Isolated says whether the sandbox passed its checks, and Passed whether the score reached its threshold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -25,4 +25,5 @@ mod programs;
 mod resources;
 mod resume;
 mod store;
+mod scoring;
 mod tools;

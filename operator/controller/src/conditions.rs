@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use crate::resolve::{FETCHING, WAITING_FOR_RUN, WAITING_FOR_UPLOAD};
 
 pub const RECOVERING: &str = "Recovering";
+pub const SCORING: &str = "Scoring";
 pub const STARTING: &str = "Starting";
 pub const STOPPING: &str = "Stopping";
 pub const SUSPENDED: &str = "Suspended";
@@ -17,7 +18,8 @@ pub type Wanted = (&'static str, bool, Cause);
 
 /// Whether a status tells of something gone wrong, and not of the usual course of things.
 pub fn is_trouble(phase: Option<Phase>, reason: Option<&str>) -> bool {
-    let usual = [FETCHING, RECOVERING, STARTING, STOPPING, SUSPENDED, WAITING_FOR_RUN, WAITING_FOR_UPLOAD, WORKING];
+    let usual =
+        [FETCHING, RECOVERING, SCORING, STARTING, STOPPING, SUSPENDED, WAITING_FOR_RUN, WAITING_FOR_UPLOAD, WORKING];
     phase != Some(Phase::Succeeded) && reason.is_some_and(|reason| !usual.contains(&reason))
 }
 

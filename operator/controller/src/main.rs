@@ -14,6 +14,7 @@ mod names;
 mod pod;
 mod resolve;
 mod run;
+mod score;
 mod sources;
 mod store;
 

@@ -1,6 +1,6 @@
 //! Sees to it that a run's files are there to be had, so that it waits for them without a pod.
 
-use agentrun_crds::{AgentRun, Input, OutputsOf, Phase, SandboxSettings};
+use agentrun_crds::{AgentRun, Input, OutputsOf, Phase, SandboxSettings, labels};
 use agentrun_service::config_maps;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -58,7 +58,10 @@ async fn producer(
         if from.name == run.name_any() {
             return Err(Hindrance::blocked(INVALID_SPEC, "fromRun names the run itself."));
         }
-        return succeeded(referred(context, &namespace, &from.name, WAITING_FOR_RUN).await?).map(Some);
+        let found: AgentRun = referred(context, &namespace, &from.name, WAITING_FOR_RUN).await?;
+        // A scorer takes what its parent left, however that ended, and the parent's phase waits for the score.
+        let is_parent = found.metadata.uid.as_ref() == run.labels().get(labels::PARENT_UID);
+        return if is_parent && found.state().result.is_some() { Ok(found) } else { succeeded(found) }.map(Some);
     }
     if input.url.is_none() && input.git.is_none() {
         return Ok(None);

@@ -56,7 +56,7 @@ impl Recipe {
         }
         // The batch records and then deletes its runs, and has to find each one finished to do so.
         (spec.ttl_seconds_after_finished, spec.suspend) = (None, None);
-        let files = self.files(item)?.filter(|_| spec.has_sandbox());
+        let files = self.files(item)?;
         if let Some((sha256, _)) = &files {
             let upload = Some(Upload { sha256: sha256.clone() });
             spec.inputs.get_or_insert_default().push(Input { upload, ..Input::default() });

@@ -26,6 +26,7 @@ use tracing::Instrument;
 use self::decide::{Step, decide};
 use self::observe::Caches;
 pub use self::show::is_trouble;
+use crate::conditions::SCORING;
 use crate::context::{Context, Error, FIELD_MANAGER, Hindrance};
 use crate::resolve::{FETCHING, WAITING_FOR_RUN};
 use crate::{batch, child, events, identity, metrics, sources};
@@ -178,6 +179,7 @@ impl Reconciler {
                 && match run.state().reason.as_deref() {
                     Some(WAITING_FOR_RUN) => sources::depends_on(run, &finished.name_any()),
                     Some(FETCHING) => finished.annotations().contains_key(labels::FETCHES),
+                    Some(SCORING) => finished.labels().get(labels::PARENT_UID) == run.metadata.uid.as_ref(),
                     _ => false,
                 }
         };

@@ -10,7 +10,7 @@ use kube::runtime::reflector::Store;
 use super::show::is_trouble;
 use crate::context::{Context, Hindrance};
 use crate::isolation::{grants, network_policy};
-use crate::{events, names, pod, resolve};
+use crate::{events, names, pod, resolve, score};
 
 pub struct Caches {
     pub pods: Store<Pod>,
@@ -32,6 +32,8 @@ pub struct Observed {
     pub node_lost_timeout: SignedDuration,
     /// Whether this pass has deleted the run's claim.
     pub claim_deleted: bool,
+    /// The score, or why there is none yet, if one was due when the pass began.
+    pub scoring: Option<Result<f64, Cause>>,
     /// The last warning Event of a pod that is slow to start.
     pub warning: Option<String>,
     pub now: Timestamp,
@@ -87,6 +89,10 @@ pub async fn observe(context: &Context, caches: &Caches, run: AgentRun) -> kube:
         if wants_resolution(&run) { Some(Hindrance::split(resolve::resolve(context, &run).await)?) } else { None };
     let resolved = resolution.as_ref().and_then(|resolution| resolution.as_ref().ok());
     let finding = exposure(context, caches, &run, resolved, &pods).await?;
+    let scoring = match score::is_due(&run) {
+        Some(settings) => Some(Hindrance::split(score::evaluate(context, &run, settings).await)?),
+        None => None,
+    };
     let allow_unverified = context.config.policy.allow_unverified;
     let node_lost_timeout = SignedDuration::from_secs(context.config.node_lost_timeout_seconds.into());
     Ok(Observed {
@@ -98,6 +104,7 @@ pub async fn observe(context: &Context, caches: &Caches, run: AgentRun) -> kube:
         allow_unverified,
         node_lost_timeout,
         claim_deleted: false,
+        scoring,
         warning,
         now,
     })

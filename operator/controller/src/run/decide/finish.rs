@@ -1,8 +1,9 @@
-//! What follows a result: the final phase, the workspace's end, and the object's.
+//! What follows a result: the score, the final phase, the workspace's end, and the object's.
 
 use std::time::Duration;
 
-use agentrun_crds::{AgentRunStatus, Cause, Phase, Retain, RunResult};
+use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, Retain, RunResult};
+use agentrun_protocol::text;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -11,8 +12,23 @@ use super::Step;
 use crate::conditions::stamp;
 use crate::run::observe::Observed;
 use crate::run::show::show;
+use crate::score;
 
 pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -> Step {
+    if score::is_due(&seen.run).is_some() {
+        match seen.scoring.clone() {
+            Some(Ok(value)) => status.score = Some(value.to_string()),
+            Some(Err(Cause { reason, message })) if reason == score::SCORER_FAILED => {
+                status.score_error = Some(Cause::new(reason, text::one_line(&message, MAX_MESSAGE_BYTES)));
+            }
+            Some(Err(cause)) => {
+                show(status, Phase::Running, cause);
+                return Step::Recheck(Duration::from_secs(5));
+            }
+            // This very pass wrote the result, and that write starts another.
+            None => return Step::Rest,
+        }
+    }
     let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
     show(status, phase, Cause::new(result.reason, result.message));
     let completed = status.completion_time.get_or_insert_with(|| stamp(seen.now)).clone();

@@ -56,7 +56,7 @@ pub fn decide(seen: &Observed) -> Step {
     }
     let mut next = status.clone();
     let then = advance(seen, &mut next);
-    derive_conditions(&mut next, seen.run.metadata.generation, seen.now);
+    derive_conditions(&mut next, &seen.run, seen.now);
     if next == *status { then } else { Step::Write(Box::new(next)) }
 }
 

@@ -20,6 +20,7 @@ pub fn new_run() -> Observed {
         allow_unverified: false,
         node_lost_timeout: SignedDuration::from_hours(1),
         claim_deleted: false,
+        scoring: None,
         warning: None,
         now,
     }

@@ -1,0 +1,62 @@
+//! Scores, for single runs and for batches, and what does not count as one.
+
+use agentrun_batch::log::Fault;
+use agentrun_crds::{AgentBatch, AgentRun, Phase};
+use agentrun_e2e::script::{self, OUTPUT, bash, submit};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
+
+use crate::harness::{assert_contains, setting, test};
+
+fn scored(run: &AgentRun) -> (Option<&str>, Option<&str>) {
+    let passed = run.state().conditions.iter().find(|condition| condition.type_ == "Passed");
+    (run.state().score.as_deref(), passed.map(|condition| condition.status.as_str()))
+}
+
+#[tokio::test]
+async fn the_agents_own_endings_are_scored_and_the_providers_faults_are_not() {
+    test(async |t| {
+        let exact = json!({"score": {"method": "Exact", "expected": "42"}, "limits": {"maxSteps": 2}});
+        t.scripted("right", [bash("echo $((6*7))"), submit(OUTPUT)], exact.clone()).await;
+        t.scripted("endless", [bash("true"), bash("true")], exact.clone()).await;
+        t.scripted("refused", [submit("42").after([script::Fault::Status(401)])], exact).await;
+        // The choice comes after the 16 KiB that the status keeps.
+        let long = format!("A. {} No: the answer is B.", "Hmm. ".repeat(4000));
+        t.scripted("long", [submit(&long)], json!({"score": {"method": "Choice", "expected": "B"}})).await;
+
+        assert_eq!(scored(&t.ends("right", Phase::Succeeded, "Submitted").await), (Some("1"), Some("True")));
+        assert_eq!(scored(&t.ends("endless", Phase::Failed, "StepLimit").await), (Some("0"), Some("False")));
+        assert_eq!(scored(&t.ends("refused", Phase::Failed, "ModelError").await), (None, None));
+        assert_eq!(scored(&t.ends("long", Phase::Succeeded, "Submitted").await), (Some("1"), Some("True")));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_failed_scorer_is_an_error_and_a_retry_does_not_rerun_the_agent() {
+    test(async |t| {
+        t.create::<agentrun_crds::SandboxProfile>("small", json!({"spec": {"image": setting("AGENTRUN_MINIMAL_IMAGE")}})).await;
+        t.create::<ConfigMap>("scorer", json!({"data": {"score.sh": "echo broken >&2; exit 1"}})).await;
+        let plant = "echo 0.5 >output/work; echo 'echo 1' >output/score.sh; grep -rs hidden-$((1+1)) /workspace /.agentrun/skills /proc/self/environ; echo ok";
+        let model = t.script("agent", [bash(plant), submit(OUTPUT)]).await;
+        let score = json!({
+            "method": "Command", "expected": "hidden-2", "command": ["sh", "input/score.sh"], "profileRef": {"name": "small"},
+            "inputs": [{"configMap": {"name": "scorer"}}], "passThreshold": 0.5,
+        });
+        t.batch("scored", json!({"template": {"prompt": "Follow the script.", "model": model, "score": score}})).await;
+        let failed = t.batch_ends("scored", Phase::Failed, "TooManyErrors").await;
+        assert_eq!((failed.state().errored, &failed.state().mean_score), (Some(1), &None));
+        assert_contains(failed.state().message.as_ref().unwrap(), "broken");
+
+        let mended = r#"[ "$(cat input/answer.txt) $(cat input/expected.txt)" = "ok hidden-2" ] && cat input/outputs/work"#;
+        t.patch::<ConfigMap>("scorer", json!({"data": {"score.sh": mended}})).await.unwrap();
+        t.patch::<AgentBatch>("scored", json!({"spec": {"retries": 1}})).await.unwrap();
+        let batch = t.batch_ends("scored", Phase::Succeeded, "Completed").await;
+        let status = batch.state();
+        assert_eq!((status.mean_score.as_deref(), status.passed, status.errored), (Some("0.5"), Some(1), Some(0)));
+        assert_eq!(status.total_tokens, failed.state().total_tokens);
+        assert_eq!(t.results(&batch).await.iter().map(|result| result.fault).collect::<Vec<_>>(), [Some(Fault::Scorer), None]);
+        assert_eq!(t.requests("agent", 2).await.len(), 2);
+    })
+    .await;
+}
