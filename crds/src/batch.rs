@@ -202,16 +202,9 @@ impl AgentBatchStatus {
 }
 
 impl AgentBatch {
-    /// The digests of the uploads that the dataset, the template and its variants name.
-    pub fn uploads(&self) -> std::collections::BTreeSet<String> {
-        fn collect(value: &Value, found: &mut std::collections::BTreeSet<String>) {
-            found.extend(value["upload"]["sha256"].as_str().map(str::to_owned));
-            let fields = value.as_object().into_iter().flat_map(Map::values);
-            fields.chain(value.as_array().into_iter().flatten()).for_each(|inner| collect(inner, found));
-        }
-        let mut found = Default::default();
-        collect(&serde_json::json!(self.spec), &mut found);
-        found
+    /// Whether the dataset, the template or a variant names this upload.
+    pub fn names_upload(&self, digest: &str) -> bool {
+        crate::uploads_in(&serde_json::json!(self.spec)).contains(&digest)
     }
 
     /// The status, which is empty until the controller has seen the batch.

@@ -3,6 +3,7 @@
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_with_macros::skip_serializing_none;
 
 use crate::common::{DATA_KEY, OBJECT_NAME, relative_path_rule, rule};
@@ -108,4 +109,15 @@ pub struct Upload {
     /// the same digest share one upload.
     #[schemars(pattern(r"^[0-9a-f]{64}$"))]
     pub sha256: String,
+}
+
+/// The digests of the uploads that are named anywhere in a spec.
+pub fn uploads_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(uploads_in).collect(),
+        Value::Object(fields) => {
+            fields.values().flat_map(uploads_in).chain(value["upload"]["sha256"].as_str()).collect()
+        }
+        _ => Vec::new(),
+    }
 }

@@ -1563,17 +1563,126 @@ spec:
                   score:
                     description: How to score the work once it has ended.
                     properties:
+                      command:
+                        description: >-
+                          The scorer. It runs in a fresh sandbox whose input directory holds answer.txt,
+                          expected.txt and the run's outputs under outputs/. It must exit with 0 and print
+                          a number from 0 to 1 as its last line.
+                        items:
+                          type: string
+                        type: array
                       expected:
                         description: The right answer.
                         type: string
+                      inputs:
+                        description: The scorer's own files.
+                        items:
+                          description: A file or a folder, from exactly one source.
+                          properties:
+                            base64:
+                              description: One file, as base64.
+                              type: string
+                            configMap:
+                              description: Files from a ConfigMap.
+                              properties:
+                                items:
+                                  description: The keys to take, each with a path of its own.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: A key of the ConfigMap.
+                                        type: string
+                                      path:
+                                        description: The file's relative path, such as scripts/run.py.
+                                        type: string
+                                    type: object
+                                  type: array
+                                key:
+                                  description: The one key to take, as a single file.
+                                  type: string
+                                name:
+                                  description: >-
+                                    The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                    file.
+                                  type: string
+                              type: object
+                            fromRun:
+                              description: The outputs of another run. This run waits for that one, and fails if it fails.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                              type: object
+                            git:
+                              description: >-
+                                A repository, which another sandbox fetches. What the run changes in it is kept
+                                as changes.patch.
+                              properties:
+                                ref:
+                                  description: >-
+                                    A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                    else. The default is HEAD.
+                                  type: string
+                                url:
+                                  description: The repository's http or https URL.
+                                  type: string
+                              type: object
+                            path:
+                              description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                              type: string
+                            secretRef:
+                              description: >-
+                                A token, or USER:PASSWORD, for a private url or git source. The run's own
+                                sandbox never sees it.
+                              properties:
+                                key:
+                                  description: The key within the Secret.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                              type: object
+                            text:
+                              description: One file, as text.
+                              type: string
+                            upload:
+                              description: >-
+                                Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                                them.
+                              properties:
+                                sha256:
+                                  description: >-
+                                    The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                    one namespace that name the same digest share one upload.
+                                  type: string
+                              type: object
+                            url:
+                              description: >-
+                                One file, which another sandbox downloads. By default it keeps the last part of
+                                the URL as its name.
+                              type: string
+                          type: object
+                        type: array
                       method:
-                        description: How the answer is judged.
+                        description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected is. Command: a program of yours decides."
                         type: string
                       passThreshold:
                         description: >-
                           The least score, from 0 to 1, that makes the Passed condition true. The default
                           is 1.
                         x-kubernetes-preserve-unknown-fields: true
+                      profileRef:
+                        description: A SandboxProfile for the scorer. By default it gets the chart's sandbox.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        type: object
+                      timeoutSeconds:
+                        description: How long the scorer may take. The default is 600.
+                        format: int32
+                        maximum: 2147483647
+                        type: integer
                     type: object
                   suspend:
                     description: >-

@@ -1875,14 +1875,170 @@ spec:
               score:
                 description: How to score the work once it has ended.
                 properties:
+                  command:
+                    description: >-
+                      The scorer. It runs in a fresh sandbox whose input directory holds answer.txt,
+                      expected.txt and the run's outputs under outputs/. It must exit with 0 and print
+                      a number from 0 to 1 as its last line.
+                    items:
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
                   expected:
                     description: The right answer.
                     maxLength: 200000
                     type: string
+                  inputs:
+                    description: The scorer's own files.
+                    items:
+                      description: A file or a folder, from exactly one source.
+                      properties:
+                        base64:
+                          description: One file, as base64.
+                          pattern: >-
+                            ^\s*(([A-Za-z0-9+/]\s*){4})*(([A-Za-z0-9+/]\s*){2}=\s*=|([A-Za-z0-9+/]\s*){3}=)?\s*$
+                          type: string
+                        configMap:
+                          description: Files from a ConfigMap.
+                          properties:
+                            items:
+                              description: The keys to take, each with a path of its own.
+                              items:
+                                properties:
+                                  key:
+                                    description: A key of the ConfigMap.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  path:
+                                    description: The file's relative path, such as scripts/run.py.
+                                    maxLength: 256
+                                    pattern: ^(\.?[^/.][^/]*/)*\.?[^/.][^/]*$
+                                    type: string
+                                required:
+                                - key
+                                - path
+                                type: object
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            key:
+                              description: The one key to take, as a single file.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: >-
+                                The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                file.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set at most one of key and items
+                            rule: "!(has(self.key) && has(self.items))"
+                        fromRun:
+                          description: The outputs of another run. This run waits for that one, and fails if it fails.
+                          properties:
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        git:
+                          description: >-
+                            A repository, which another sandbox fetches. What the run changes in it is kept
+                            as changes.patch.
+                          properties:
+                            ref:
+                              description: >-
+                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                else. The default is HEAD.
+                              maxLength: 256
+                              pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
+                              type: string
+                            url:
+                              description: The repository's http or https URL.
+                              maxLength: 2048
+                              pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        path:
+                          description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no .. in it
+                            rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                        secretRef:
+                          description: >-
+                            A token, or USER:PASSWORD, for a private url or git source. The run's own
+                            sandbox never sees it.
+                          properties:
+                            key:
+                              description: The key within the Secret.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        text:
+                          description: One file, as text.
+                          type: string
+                        upload:
+                          description: >-
+                            Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                            them.
+                          properties:
+                            sha256:
+                              description: >-
+                                The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                one namespace that name the same digest share one upload.
+                              pattern: ^[0-9a-f]{64}$
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                        url:
+                          description: >-
+                            One file, which another sandbox downloads. By default it keeps the last part of
+                            the URL as its name.
+                          maxLength: 4096
+                          pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of text, base64, configMap, upload, fromRun, url and git
+                        rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun), has(self.url), has(self.git)].exists_one(set, set)"
+                      - message: text and base64 need a path that names a file
+                        rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))"
+                      - message: secretRef goes with url or git
+                        rule: "!has(self.secretRef) || has(self.url) || has(self.git)"
+                    maxItems: 64
+                    type: array
                   method:
-                    description: How the answer is judged.
+                    description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected is. Command: a program of yours decides."
                     enum:
                     - Exact
+                    - Choice
+                    - Command
                     type: string
                   passThreshold:
                     description: >-
@@ -1900,9 +2056,35 @@ spec:
                       - {}
                     pattern: ^[0-9]+(\.[0-9]+)?$
                     x-kubernetes-preserve-unknown-fields: true
+                  profileRef:
+                    description: A SandboxProfile for the scorer. By default it gets the chart's sandbox.
+                    properties:
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  timeoutSeconds:
+                    description: How long the scorer may take. The default is 600.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    type: integer
                 required:
                 - method
                 type: object
+                x-kubernetes-validations:
+                - message: command goes with method Command, which needs it
+                  rule: (self.method == 'Command') == has(self.command)
+                - message: this method needs expected
+                  rule: self.method == 'Command' || has(self.expected)
+                - message: inputs, profileRef and timeoutSeconds go with method Command
+                  rule: >-
+                    self.method == 'Command' || !(has(self.inputs) || has(self.profileRef) ||
+                    has(self.timeoutSeconds))
               suspend:
                 description: >-
                   While this is true the run has no pod. Setting it interrupts the command that
@@ -1981,7 +2163,8 @@ spec:
               conditions:
                 description: >-
                   Ready is true once the run has succeeded, Reconciling until it ends, and
-                  Stalled once it has failed. Isolated says whether the sandbox passed its checks.
+                  Stalled once it has failed. Isolated says whether the sandbox passed its checks, and
+                  Passed whether the score reached its threshold.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -24,6 +24,6 @@ mod operations;
 mod programs;
 mod resources;
 mod resume;
-mod store;
 mod scoring;
+mod store;
 mod tools;

@@ -32,8 +32,8 @@ const FAILURES: &str = "Cancelled CommandFailed ContextFull CostLimit Crashed De
 const LOSSES: &str = "Evicted NodeRestarted OOMKilled PodDeleted PodFailed RunnerDied SandboxDied StartError Suspended";
 const WAITS: &str = "ClaimNotFound ClaimTerminating ConfigMapNotFound EndpointNotFound Fetching GatewayNotFound \
     GatewayUnreachable ImagePullFailed Invalid NameTaken NotAllowed PodRejected PodReplaced PodStuck PricingNotFound \
-    ProfileNotFound QuotaExceeded Recovering RuntimeClassNotFound SecretNotFound SecretUnusable Starting Stopping \
-    StoreFull Unschedulable WaitingForRun WaitingForUpload Working";
+    ProfileNotFound QuotaExceeded Recovering RuntimeClassNotFound Scoring SecretNotFound SecretUnusable Starting \
+    Stopping StoreFull StoreUnavailable ModelUnreachable Unschedulable WaitingForRun WaitingForUpload Working";
 const OTHER: &str = "Other";
 
 type Runs = Store<DeserializeGuard<AgentRun>>;

@@ -89,7 +89,7 @@ async fn upload(
     Path(at): Path<Within>,
     body: Body,
 ) -> Result<StatusCode> {
-    if !batch.uploads().contains(&at.part) {
+    if !batch.names_upload(&at.part) {
         return Err(refuse(Code::Forbidden, "the batch's spec names no upload with this digest"));
     }
     uploads::receive(&gateway, &at.namespace, &at.part, body).await.map(|()| StatusCode::NO_CONTENT)

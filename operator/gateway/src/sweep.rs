@@ -7,20 +7,19 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
-use agentrun_crds::{AgentRun, labels};
+use agentrun_crds::{AgentBatch, AgentRun, labels, uploads_in};
 use agentrun_service::config::Config;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use object_store::path::Path;
-use serde_json::Value;
 
 use crate::error::Result;
 use crate::reader::is_name;
 use crate::store::{self, Store, UPLOADS};
 
 /// The kinds that own data, each with the top folder under which it has `NAMESPACE/NAME/ID`.
-fn kinds() -> [(&'static str, ApiResource); 1] {
-    [("runs", ApiResource::erase::<AgentRun>(&()))]
+fn kinds() -> [(&'static str, ApiResource); 2] {
+    [("runs", ApiResource::erase::<AgentRun>(&())), ("batches", ApiResource::erase::<AgentBatch>(&()))]
 }
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(3600);
@@ -156,17 +155,9 @@ fn claims(top: &str, object: &DynamicObject) -> Vec<Path> {
     let folder = |id: &str| Path::from_iter([top, &namespace, &name, &id.to_ascii_lowercase()]);
     let mut claims: Vec<_> = stamped.into_iter().chain(recorded).map(folder).collect();
     if status["purged"] != true {
-        claims.extend(digests(&object.data["spec"]).into_iter().map(|digest| store::upload(&namespace, digest)));
+        claims.extend(uploads_in(&object.data["spec"]).into_iter().map(|digest| store::upload(&namespace, digest)));
     }
     claims
-}
-
-fn digests(value: &Value) -> Vec<&str> {
-    match value {
-        Value::Array(items) => items.iter().flat_map(digests).collect(),
-        Value::Object(fields) => fields.values().flat_map(digests).chain(value["upload"]["sha256"].as_str()).collect(),
-        _ => Vec::new(),
-    }
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ use self::pass::{Memory, Pass};
 use crate::child::Parent;
 use crate::conditions::{self, stamp};
 use crate::context::{Context, Error, FIELD_MANAGER, Hindrance};
-use crate::{events, identity, resolve};
+use crate::{events, identity, metrics, resolve};
 
 /// Long enough to read and check the largest dataset.
 const PASS_DEADLINE: Duration = Duration::from_secs(300);
@@ -71,14 +71,15 @@ pub async fn control(
 }
 
 async fn reconcile(batch: Arc<Guarded>, reconciler: Arc<Reconciler>) -> Result<Action, Error> {
-    let span = tracing::info_span!("batch", namespace = batch.namespace(), batch = batch.name_any());
+    let span = tracing::error_span!("batch", namespace = batch.namespace(), batch = batch.name_any());
     let pass = async {
         match &batch.0 {
             Ok(batch) => reconciler.pass(batch).await,
             Err(invalid) => reconciler.context.report_invalid::<AgentBatch>(invalid).await,
         }
     };
-    match tokio::time::timeout(PASS_DEADLINE, pass.instrument(span.clone())).await? {
+    let bounded = async { tokio::time::timeout(PASS_DEADLINE, pass.instrument(span.clone())).await? };
+    match metrics::pass("AgentBatch", bounded).await {
         Err(Error::Api(error)) if has_code(&error, 409) || has_code(&error, 404) => Ok(Action::requeue(RECHECK)),
         outcome => outcome.inspect_err(|error| tracing::warn!(parent: &span, %error, "the pass failed")),
     }

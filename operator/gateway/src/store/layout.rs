@@ -29,11 +29,17 @@ pub fn upload(namespace: &str, digest: &str) -> Path {
 /// The folder of one run.
 pub struct Folder(pub(super) Path);
 
+impl From<Path> for Folder {
+    fn from(path: Path) -> Self {
+        Self(path)
+    }
+}
+
 impl Folder {
     /// The path comes from a status, and whoever may write one in a namespace must still stay inside it.
-    pub fn new(run: &AgentRun, data_path: &str) -> Result<Self> {
+    pub fn new(object: &impl kube::Resource, data_path: &str) -> Result<Self> {
         let path =
-            Path::parse(data_path).ok().filter(|_| data_path.split('/').nth(1) == run.metadata.namespace.as_deref());
+            Path::parse(data_path).ok().filter(|_| data_path.split('/').nth(1) == object.meta().namespace.as_deref());
         path.map(Self).ok_or_else(|| refuse(Code::NotFound, "the run has no data yet"))
     }
 
