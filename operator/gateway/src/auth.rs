@@ -73,7 +73,7 @@ impl FromRequestParts<Arc<Gateway>> for Attempt {
         let slot = gateway.runs.slot(&pod);
         let run =
             slot.run().ok_or_else(|| refuse(Code::Unassigned, "this pod is not the current attempt of any run"))?;
-        crate::telemetry::serving(&run);
+        crate::telemetry::serving(&*run);
         Ok(Self { run, slot })
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use agentrun_crds::AgentRun;
 use agentrun_protocol::journal::Verdict;
 use agentrun_protocol::message::Usage;
 use agentrun_protocol::wire::{self, Code, REFUSAL_HEADER, Refusal};
@@ -58,7 +57,7 @@ pub async fn observe(request: Request, next: Next) -> Response {
 }
 
 /// Names the run in all that the current request logs from here on.
-pub fn serving(run: &AgentRun) {
+pub fn serving(run: &impl ResourceExt) {
     Span::current().record("namespace", run.namespace()).record("run", run.name_any());
 }
 
