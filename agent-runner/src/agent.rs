@@ -73,6 +73,7 @@ impl Agent<'_> {
     }
 
     async fn call(&mut self, call: ToolCall) -> Result<()> {
+        self.attempt.gate.opened().await;
         if tools::has_effects(&call) {
             // With the reply and all earlier results stored, a later attempt knows the one call that may have begun.
             self.journal.durable().await?;

@@ -73,6 +73,10 @@ impl Journal {
         Ok((Self { conversation, connections: proxy::Log::new(handle.clone()), handle, latest: 0, spent: 0 }, writer))
     }
 
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
     pub fn connections(&self) -> &Arc<proxy::Log> {
         &self.connections
     }

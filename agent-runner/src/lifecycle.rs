@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Span;
 
 use crate::controls::Controls;
+use crate::isolation::{Check, Gate};
 use crate::journal::Journal;
 use crate::sandbox::Sandbox;
 use crate::settings;
@@ -46,6 +47,7 @@ async fn attempt(span: &Span) -> Result<()> {
         anyhow!("the runner was told to stop (SIGTERM)")
     });
     let client = Client::new(settings::gateway()?, settings::token_file());
+    let check = Check::start()?;
     let (sandbox, executor_lost) = Sandbox::listen()?;
     let mut executor_lost = std::pin::pin!(executor_lost);
 
@@ -65,14 +67,16 @@ async fn attempt(span: &Span) -> Result<()> {
 
     let _proxy = crate::proxy::start(&client, &assignment, &journal).await?;
     let controls = Controls::new(assignment.controls.clone());
-    let attempt = Attempt { assignment: &assignment, client: &client, sandbox: &sandbox, controls: &controls };
+    let gate = Gate::default();
+    let attempt =
+        Attempt { assignment: &assignment, client: &client, sandbox: &sandbox, controls: &controls, gate: &gate };
     // The work comes last: when the writer or the executor fails under it, they know the cause and it doesn't.
     let ending = tokio::select! {
         biased;
         cause = writer.failed() => return Err(cause),
         cause = &mut terminated => Err(cause),
         cause = &mut executor_lost => Err(cause),
-        outcome = attempt.run(&mut journal) => outcome,
+        outcome = attempt.run(&mut journal, check) => outcome,
     };
     let outcome = match ending {
         Ok(outcome) => outcome,

@@ -6,6 +6,7 @@ mod compaction;
 mod controls;
 mod conversation;
 mod executor;
+mod isolation;
 mod journal;
 mod lifecycle;
 mod limits;

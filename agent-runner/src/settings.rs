@@ -6,6 +6,7 @@ use std::env;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use agentrun_protocol::pod;
 use anyhow::{Context, Result};
@@ -44,6 +45,32 @@ pub fn limits() -> Result<Limits> {
         tmp_bytes: number(pod::ENV_TMP_BYTES)?,
         workspace_bytes: number(pod::ENV_WORKSPACE_BYTES)?,
     })
+}
+
+pub fn canary() -> Result<std::net::SocketAddr> {
+    let address = env::var(pod::ENV_CANARY).unwrap_or_default();
+    address.parse().with_context(|| format!("{} must be the canary's ADDRESS:PORT", pod::ENV_CANARY))
+}
+
+/// There is at least one.
+pub fn kubelets() -> Result<Vec<std::net::SocketAddr>> {
+    let [addresses, port] =
+        [pod::ENV_NODE_ADDRESSES, pod::ENV_KUBELET_PORT].map(|name| env::var(name).unwrap_or_default());
+    let port = port.parse().with_context(|| format!("{} must be a port", pod::ENV_KUBELET_PORT))?;
+    let kubelets = addresses.split(',').map(|address| address.parse().map(|ip| std::net::SocketAddr::new(ip, port)));
+    kubelets
+        .collect::<Result<_, _>>()
+        .with_context(|| format!("{} must list the node's addresses", pod::ENV_NODE_ADDRESSES))
+}
+
+pub fn expect_gvisor() -> bool {
+    !env::var(pod::ENV_EXPECT_GVISOR).is_ok_and(|value| value == "false")
+}
+
+/// How long a network plugin may take to apply the policy to a new pod.
+pub fn enforcement_wait() -> Result<Duration> {
+    let seconds = env::var("AGENTRUN_ENFORCEMENT_SECONDS").map_or(Ok(20), |text| text.parse());
+    seconds.map(Duration::from_secs).context("AGENTRUN_ENFORCEMENT_SECONDS must be a number")
 }
 
 /// It is abstract because gVisor doesn't share a socket file between containers.

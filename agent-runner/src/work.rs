@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use crate::controls::Controls;
 use crate::conversation::{Conversation, failed};
+use crate::isolation::{Check, Gate};
 use crate::journal::Journal;
 use crate::sandbox::Sandbox;
 use crate::{agent, answer, limits, program, transfer};
@@ -18,15 +19,24 @@ pub struct Attempt<'a> {
     pub client: &'a Client,
     pub sandbox: &'a Sandbox,
     pub controls: &'a Controls,
+    pub gate: &'a Gate,
 }
 
 impl Attempt<'_> {
     /// An error is the platform's fault, and ends only this attempt.
-    pub async fn run(self, journal: &mut Journal) -> Result<Outcome> {
-        let conversation = journal.conversation();
-        if let Some(outcome) = &conversation.summary().outcome {
+    pub async fn run(self, journal: &mut Journal, check: Check) -> Result<Outcome> {
+        if let Some(outcome) = &journal.conversation().summary().outcome {
             return Ok(outcome.clone());
         }
+        tokio::select! {
+            biased;
+            refusal = check.refusal(self.gate, journal.handle(), self.assignment.allow_unverified) => refusal,
+            outcome = self.work_and_save(journal) => outcome,
+        }
+    }
+
+    async fn work_and_save(self, journal: &mut Journal) -> Result<Outcome> {
+        let conversation = journal.conversation();
         if self.restarts(conversation) {
             journal.append(Event::Restarted { cause: self.interruption().into() });
         }
@@ -45,6 +55,8 @@ impl Attempt<'_> {
                 outcome
             }
         };
+        // No run ends unchecked, and saving may run git on files that the model wrote.
+        self.gate.opened().await;
         // An export may take minutes, and a crash in it must find the ending. A submission shares this write.
         tokio::try_join!(journal.durable(), self.sandbox.quiesce())?;
         if files_lost {
@@ -55,7 +67,7 @@ impl Attempt<'_> {
         {
             outcome.answer = answer::salvage(self, spec).await?;
         }
-        if journal.conversation().progress().inputs.is_some() && outcome.reason != "NotIsolated" {
+        if journal.conversation().progress().inputs.is_some() {
             transfer::write_changes(self.sandbox, self.assignment, &mut outcome).await?;
         }
         Ok(with_outputs(outcome, transfer::export(self.client, self.sandbox, self.assignment).await?))
@@ -99,7 +111,10 @@ impl Attempt<'_> {
         }
         match work {
             Work::Agent(spec) => agent::run(self, spec, journal).await,
-            Work::Program(argv) => program::run(self.sandbox, journal, argv, workspace).await,
+            Work::Program(argv) => {
+                self.gate.opened().await;
+                program::run(self.sandbox, journal, argv, workspace).await
+            }
         }
     }
 }

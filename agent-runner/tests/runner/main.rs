@@ -9,6 +9,7 @@ mod compaction;
 mod durability;
 mod endings;
 mod gateway;
+mod isolation;
 mod lifecycle;
 mod limits;
 mod model;

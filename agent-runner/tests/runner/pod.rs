@@ -10,6 +10,7 @@ use agentrun_protocol::journal::Outcome;
 use agentrun_protocol::pod;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 use tokio::process::{Child, Command};
 
 use crate::gateway::Gateway;
@@ -21,6 +22,8 @@ pub struct Pod {
     pub executor: Option<Child>,
     directory: TempDir,
     home: PathBuf,
+    /// A port that refuses connections, as the canary and the kubelet should.
+    _closed: TcpSocket,
 }
 
 /// Runs one attempt to the run's end.
@@ -41,22 +44,35 @@ impl Pod {
     }
 
     pub fn without_executor(gateway: &Gateway) -> Self {
+        Self::with_runner_environment(gateway, &[])
+    }
+
+    /// The executor is not started.
+    pub fn with_runner_environment(gateway: &Gateway, environment: &[(&str, &str)]) -> Self {
+        let closed = TcpSocket::new_v4().unwrap();
+        closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let refusing = closed.local_addr().unwrap();
         let directory = TempDir::new().unwrap();
         let path = |name| directory.path().join(name);
         fs::write(path("token"), "token").unwrap();
         let runner = Command::new(env!("CARGO_BIN_EXE_agent-runner"))
             .arg("run")
             .env(pod::ENV_GATEWAY, gateway.address.to_string())
+            .env(pod::ENV_CANARY, refusing.to_string())
+            .env(pod::ENV_NODE_ADDRESSES, refusing.ip().to_string())
+            .env(pod::ENV_KUBELET_PORT, refusing.port().to_string())
+            .env(pod::ENV_EXPECT_GVISOR, "false")
             .env("AGENTRUN_SOCKET", directory.path())
             .env("AGENTRUN_PROXY_ADDRESS", "127.0.0.1:0")
             .env("AGENTRUN_TOKEN_FILE", path("token"))
             .env("AGENTRUN_EXECUTOR_PATH", path("executor"))
             .env("AGENTRUN_TERMINATION_LOG", path("cause"))
+            .envs(environment.iter().copied())
             .stdout(File::create(path("log")).unwrap())
             .kill_on_drop(true)
             .spawn()
             .unwrap();
-        Self { runner, executor: None, directory, home: gateway.workspace.path().join(".home") }
+        Self { runner, executor: None, directory, home: gateway.workspace.path().join(".home"), _closed: closed }
     }
 
     /// Starts the copy that the runner installs.
