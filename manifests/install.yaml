@@ -7,6 +7,1909 @@ metadata:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: agentbatches.agentrun.dev
+spec:
+  group: agentrun.dev
+  names:
+    kind: AgentBatch
+    plural: agentbatches
+    shortNames:
+    - abatch
+    singular: agentbatch
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.total
+      name: Total
+      type: integer
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.finished
+      name: Finished
+      type: integer
+    - jsonPath: .status.errored
+      name: Errored
+      type: integer
+    - jsonPath: .status.meanScore
+      name: Score
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "Runs a dataset across the cluster: each item, sample and variant in a clean sandbox."
+        properties:
+          spec:
+            description: The items, and the run to make of each.
+            properties:
+              budget:
+                description: >-
+                  Once this is spent, no run starts until it is raised. Those that have started
+                  finish.
+                properties:
+                  maxCostUSD:
+                    description: >-
+                      Their cost, as a number such as 250. It needs pricing on the model or its
+                      endpoint.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxTotalTokens:
+                    description: Input and output tokens, over all runs.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              cancel:
+                description: >-
+                  Set this to cancel the runs that have started, and end the batch with the
+                  results that it has.
+                type: boolean
+              dataset:
+                description: >-
+                  The items. Without a dataset there is one item with no fields, which suits
+                  samples of a fork.
+                properties:
+                  configMap:
+                    description: A file in a ConfigMap.
+                    properties:
+                      key:
+                        description: The key, which may be left out if there is only one.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The ConfigMap's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  filesField:
+                    description: "A field that maps file names to their text, or to {base64: …}. These files join the run's inputs."
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  fromRun:
+                    description: >-
+                      A file among another run's outputs. The batch waits for that run, and fails if
+                      it fails.
+                    properties:
+                      name:
+                        description: The AgentRun's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      path:
+                        description: The file's path among the outputs, which may be left out if there is only one.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a relative path with no .. in it
+                          rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                    required:
+                    - name
+                    type: object
+                  idField:
+                    description: >-
+                      The field that names an item. The default is id; if no item has that, they are
+                      numbered from 0.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  items:
+                    description: The items themselves.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    minItems: 1
+                    type: array
+                  secretRef:
+                    description: A token, or USER:PASSWORD, for a private url.
+                    properties:
+                      key:
+                        description: The key within the Secret.
+                        maxLength: 253
+                        pattern: ^[-._a-zA-Z0-9]+$
+                        type: string
+                      name:
+                        description: The Secret's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  upload:
+                    description: One file from your machine, which `kubectl agentrun upload` sends.
+                    properties:
+                      sha256:
+                        description: >-
+                          The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                          one namespace that name the same digest share one upload.
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                    required:
+                    - sha256
+                    type: object
+                  url:
+                    description: A file that a sandbox downloads.
+                    maxLength: 4096
+                    pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of items, configMap, upload, url and fromRun
+                  rule: "[has(self.items), has(self.configMap), has(self.upload), has(self.url), has(self.fromRun)].exists_one(set, set)"
+                - message: secretRef goes with url
+                  rule: "!has(self.secretRef) || has(self.url)"
+              maxErrors:
+                description: >-
+                  The batch fails in the end if more runs than this have errored. The default is
+                  0.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              parallelism:
+                description: >-
+                  The most runs at once. The default is 8. Lowering it lets those that have
+                  started finish.
+                format: int32
+                maximum: 10000.0
+                minimum: 1.0
+                type: integer
+              retries:
+                description: >-
+                  Raise this by one to try the errored runs again, once the batch has ended. A
+                  run whose scorer failed is only scored again.
+                format: int32
+                maximum: 2147483647
+                minimum: 0.0
+                type: integer
+              samples:
+                description: How often each item is run in each variant. The default is 1.
+                format: int32
+                maximum: 10000.0
+                minimum: 1.0
+                type: integer
+              suspend:
+                description: While this is true no run starts. Those that have started finish.
+                type: boolean
+              template:
+                description: >-
+                  An AgentRun's spec. In its strings $(item.FIELD) becomes that field of the
+                  item, $(item) the whole item as JSON, and $(sample) the sample's number from 0. $$(
+                  is a literal $(.
+                properties:
+                  agent:
+                    description: The agent's prompts, tools and skills.
+                    properties:
+                      answerSchema:
+                        description: A JSON Schema. An answer that is not JSON of this shape goes back to the model.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      instancePrompt:
+                        description: >-
+                          The first user message, with the same placeholders. The default is
+                          {problem_statement}, which is spec.prompt.
+                        type: string
+                      onContextFull:
+                        description: "What happens when the conversation outgrows the model's context: Compact, the default, replaces its older part with a summary, and Stop ends the run."
+                        type: string
+                      skills:
+                        description: >-
+                          Files that are put into one read-only directory, where each folder with a
+                          SKILL.md is a skill in the Agent Skills format.
+                        items:
+                          description: A file or a folder, from exactly one source.
+                          properties:
+                            base64:
+                              description: One file, as base64.
+                              type: string
+                            configMap:
+                              description: Files from a ConfigMap.
+                              properties:
+                                items:
+                                  description: The keys to take, each with a path of its own.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: A key of the ConfigMap.
+                                        type: string
+                                      path:
+                                        description: The file's relative path, such as scripts/run.py.
+                                        type: string
+                                    type: object
+                                  type: array
+                                key:
+                                  description: The one key to take, as a single file.
+                                  type: string
+                                name:
+                                  description: >-
+                                    The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                    file.
+                                  type: string
+                              type: object
+                            fromRun:
+                              description: The outputs of another run. This run waits for that one, and fails if it fails.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                              type: object
+                            git:
+                              description: >-
+                                A repository, which another sandbox fetches. What the run changes in it is kept
+                                as changes.patch.
+                              properties:
+                                ref:
+                                  description: >-
+                                    A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                    else. The default is HEAD.
+                                  type: string
+                                url:
+                                  description: The repository's http or https URL.
+                                  type: string
+                              type: object
+                            path:
+                              description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                              type: string
+                            secretRef:
+                              description: >-
+                                A token, or USER:PASSWORD, for a private url or git source. The run's own
+                                sandbox never sees it.
+                              properties:
+                                key:
+                                  description: The key within the Secret.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                              type: object
+                            text:
+                              description: One file, as text.
+                              type: string
+                            upload:
+                              description: >-
+                                Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                                them.
+                              properties:
+                                sha256:
+                                  description: >-
+                                    The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                    one namespace that name the same digest share one upload.
+                                  type: string
+                              type: object
+                            url:
+                              description: >-
+                                One file, which another sandbox downloads. By default it keeps the last part of
+                                the URL as its name.
+                              type: string
+                          type: object
+                        type: array
+                      systemPrompt:
+                        description: >-
+                          Replaces the built-in system prompt. {problem_statement}, {working_dir},
+                          {input_dir} and {output_dir} are filled in; doubling the braces of one of these keeps
+                          it literal, and all other braces are just text.
+                        type: string
+                      tools:
+                        description: >-
+                          The tools on offer. The default is execute_bash, str_replace_editor and submit,
+                          with load_skill and read_resource if there are skills.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  cancel:
+                    description: >-
+                      Set this to end the run as Cancelled. Its outputs are kept. Once that has
+                      begun, it can't be undone.
+                    type: boolean
+                  command:
+                    description: >-
+                      A program and its arguments, to run without a shell in place of an agent. Exit
+                      code 0 is success.
+                    items:
+                      type: string
+                    type: array
+                  inputs:
+                    description: Files to put into the input directory, in this order, before the work begins.
+                    items:
+                      description: A file or a folder, from exactly one source.
+                      properties:
+                        base64:
+                          description: One file, as base64.
+                          type: string
+                        configMap:
+                          description: Files from a ConfigMap.
+                          properties:
+                            items:
+                              description: The keys to take, each with a path of its own.
+                              items:
+                                properties:
+                                  key:
+                                    description: A key of the ConfigMap.
+                                    type: string
+                                  path:
+                                    description: The file's relative path, such as scripts/run.py.
+                                    type: string
+                                type: object
+                              type: array
+                            key:
+                              description: The one key to take, as a single file.
+                              type: string
+                            name:
+                              description: >-
+                                The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                file.
+                              type: string
+                          type: object
+                        fromRun:
+                          description: The outputs of another run. This run waits for that one, and fails if it fails.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          type: object
+                        git:
+                          description: >-
+                            A repository, which another sandbox fetches. What the run changes in it is kept
+                            as changes.patch.
+                          properties:
+                            ref:
+                              description: >-
+                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                else. The default is HEAD.
+                              type: string
+                            url:
+                              description: The repository's http or https URL.
+                              type: string
+                          type: object
+                        path:
+                          description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                          type: string
+                        secretRef:
+                          description: >-
+                            A token, or USER:PASSWORD, for a private url or git source. The run's own
+                            sandbox never sees it.
+                          properties:
+                            key:
+                              description: The key within the Secret.
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              type: string
+                          type: object
+                        text:
+                          description: One file, as text.
+                          type: string
+                        upload:
+                          description: >-
+                            Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                            them.
+                          properties:
+                            sha256:
+                              description: >-
+                                The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                one namespace that name the same digest share one upload.
+                              type: string
+                          type: object
+                        url:
+                          description: >-
+                            One file, which another sandbox downloads. By default it keeps the last part of
+                            the URL as its name.
+                          type: string
+                      type: object
+                    type: array
+                  limits:
+                    description: When to stop. These may be changed while the run is going.
+                    properties:
+                      commandTimeoutSeconds:
+                        description: How long one of the agent's commands may take. The default is 120.
+                        format: int32
+                        maximum: 86400.0
+                        type: integer
+                      deadlineSeconds:
+                        description: How long the run may take, from status.startTime. By default there is no limit.
+                        format: int32
+                        maximum: 2147483647
+                        type: integer
+                      maxAttempts:
+                        description: >-
+                          How many times the sandbox may crash before the run fails. The default is 3. A
+                          pod that is deleted or evicted does not count.
+                        format: int32
+                        maximum: 100.0
+                        type: integer
+                      maxCostUSD:
+                        description: >-
+                          The most that the calls may cost, as a number such as 2.50, checked in the same
+                          way. It needs pricing on the model or its endpoint.
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxSteps:
+                        description: The most replies from the model. The default is 100.
+                        format: int32
+                        maximum: 100000.0
+                        type: integer
+                      maxTotalTokens:
+                        description: >-
+                          The most input and output tokens over all calls. It is checked before each
+                          call, so the last may pass it.
+                        format: int64
+                        type: integer
+                    type: object
+                  model:
+                    description: The model that drives the run.
+                    properties:
+                      apiKeySecretRef:
+                        description: The provider's key. The gateway reads it; it never enters the pod.
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            type: string
+                        type: object
+                      baseUrl:
+                        description: >-
+                          The server's URL as the gateway reaches it, up to and including any version,
+                          such as /v1.
+                        type: string
+                      contextTokens:
+                        description: >-
+                          The conversation counts as full at this many tokens. By default it is full when
+                          the server says so; set this for a server that drops old messages silently, as
+                          Ollama does.
+                        format: int32
+                        maximum: 2147483647
+                        type: integer
+                      endpointRef:
+                        description: A ModelEndpoint, in place of protocol, baseUrl and apiKeySecretRef.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        type: object
+                      extraBody:
+                        description: Fields to merge into every request, such as reasoning_effort or thinking.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxOutputTokens:
+                        description: The most tokens that one reply may have.
+                        format: int32
+                        maximum: 2147483647
+                        type: integer
+                      name:
+                        description: The model's name, as its provider spells it.
+                        type: string
+                      pricing:
+                        description: What this model's tokens cost. It overrides the endpoint's pricing.
+                        properties:
+                          cacheReadPerMillion:
+                            description: For input that is read from the cache. The default is the input price.
+                            x-kubernetes-preserve-unknown-fields: true
+                          cacheWritePerMillion:
+                            description: For input that is written to the cache. The default is the input price.
+                            x-kubernetes-preserve-unknown-fields: true
+                          inputPerMillion:
+                            description: For input that is not cached.
+                            x-kubernetes-preserve-unknown-fields: true
+                          outputPerMillion:
+                            description: For output, reasoning included.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      protocol:
+                        description: The wire format that the server speaks. The default is OpenAIChat.
+                        type: string
+                      temperature:
+                        description: The sampling temperature, a number such as 0.7. By default none is sent.
+                        x-kubernetes-preserve-unknown-fields: true
+                      vision:
+                        description: >-
+                          Whether the model is shown images. By default it is, until its server refuses
+                          one.
+                        type: boolean
+                    type: object
+                  onInterruption:
+                    description: >-
+                      What a run does when it loses its pod and can't go on from where it was,
+                      because it is a command or its workspace is ephemeral. Fail, the default, ends it as
+                      Interrupted. Restart begins the work again, and what was spent still counts.
+                    type: string
+                  prompt:
+                    description: The task, in words.
+                    type: string
+                  sandbox:
+                    description: >-
+                      The sandbox. Its fields override the profile's, which override the chart's
+                      defaults.
+                    properties:
+                      affinity:
+                        description: The pod's affinity rules.
+                        properties:
+                          nodeAffinity:
+                            description: Describes node affinity scheduling rules for the pod.
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  The scheduler will prefer to schedule pods to nodes that satisfy the affinity
+                                  expressions specified by this field, but it may choose a node that violates one or
+                                  more of the expressions. The node that is most preferred is the one with the
+                                  greatest sum of weights, i.e. for each node that meets all of the scheduling
+                                  requirements (resource request, requiredDuringScheduling affinity expressions, etc.),
+                                  compute a sum by iterating through the elements of this field and adding "weight"
+                                  to the sum if the node matches the corresponding matchExpressions; the node(s)
+                                  with the highest sum are the most preferred.
+                                items:
+                                  description: >-
+                                    An empty preferred scheduling term matches all objects with implicit weight 0
+                                    (i.e. it's a no-op). A null preferred scheduling term matches no objects (i.e. is
+                                    also a no-op).
+                                  properties:
+                                    preference:
+                                      description: A node selector term, associated with the corresponding weight.
+                                      properties:
+                                        matchExpressions:
+                                          description: A list of node selector requirements by node's labels.
+                                          items:
+                                            description: >-
+                                              A node selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: The label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  Represents a key's relationship to a set of values. Valid operators are In,
+                                                  NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  An array of string values. If the operator is In or NotIn, the values array
+                                                  must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                                  be empty. If the operator is Gt or Lt, the values array must have a single
+                                                  element, which will be interpreted as an integer. This array is replaced during a
+                                                  strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        matchFields:
+                                          description: A list of node selector requirements by node's fields.
+                                          items:
+                                            description: >-
+                                              A node selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: The label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  Represents a key's relationship to a set of values. Valid operators are In,
+                                                  NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  An array of string values. If the operator is In or NotIn, the values array
+                                                  must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                                  be empty. If the operator is Gt or Lt, the values array must have a single
+                                                  element, which will be interpreted as an integer. This array is replaced during a
+                                                  strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                      type: object
+                                    weight:
+                                      description: >-
+                                        Weight associated with matching the corresponding nodeSelectorTerm, in the
+                                        range 1-100.
+                                      format: int32
+                                      maximum: 2147483647
+                                      type: integer
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  If the affinity requirements specified by this field are not met at scheduling
+                                  time, the pod will not be scheduled onto the node. If the affinity requirements
+                                  specified by this field cease to be met at some point during pod execution (e.g.
+                                  due to an update), the system may or may not try to eventually evict the pod from
+                                  its node.
+                                properties:
+                                  nodeSelectorTerms:
+                                    description: Required. A list of node selector terms. The terms are ORed.
+                                    items:
+                                      description: >-
+                                        A null or empty node selector term matches no objects. The requirements of them
+                                        are ANDed. The TopologySelectorTerm type implements a subset of the
+                                        NodeSelectorTerm.
+                                      properties:
+                                        matchExpressions:
+                                          description: A list of node selector requirements by node's labels.
+                                          items:
+                                            description: >-
+                                              A node selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: The label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  Represents a key's relationship to a set of values. Valid operators are In,
+                                                  NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  An array of string values. If the operator is In or NotIn, the values array
+                                                  must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                                  be empty. If the operator is Gt or Lt, the values array must have a single
+                                                  element, which will be interpreted as an integer. This array is replaced during a
+                                                  strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        matchFields:
+                                          description: A list of node selector requirements by node's fields.
+                                          items:
+                                            description: >-
+                                              A node selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: The label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  Represents a key's relationship to a set of values. Valid operators are In,
+                                                  NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  An array of string values. If the operator is In or NotIn, the values array
+                                                  must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                                  be empty. If the operator is Gt or Lt, the values array must have a single
+                                                  element, which will be interpreted as an integer. This array is replaced during a
+                                                  strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                      type: object
+                                    type: array
+                                type: object
+                            type: object
+                          podAffinity:
+                            description: >-
+                              Describes pod affinity scheduling rules (e.g. co-locate this pod in the same
+                              node, zone, etc. as some other pod(s)).
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  The scheduler will prefer to schedule pods to nodes that satisfy the affinity
+                                  expressions specified by this field, but it may choose a node that violates one or
+                                  more of the expressions. The node that is most preferred is the one with the
+                                  greatest sum of weights, i.e. for each node that meets all of the scheduling
+                                  requirements (resource request, requiredDuringScheduling affinity expressions, etc.),
+                                  compute a sum by iterating through the elements of this field and adding "weight"
+                                  to the sum if the node has pods which matches the corresponding podAffinityTerm;
+                                  the node(s) with the highest sum are the most preferred.
+                                items:
+                                  description: >-
+                                    The weights of all of the matched WeightedPodAffinityTerm fields are added
+                                    per-node to find the most preferred node(s)
+                                  properties:
+                                    podAffinityTerm:
+                                      description: Required. A pod affinity term, associated with the corresponding weight.
+                                      properties:
+                                        labelSelector:
+                                          description: >-
+                                            A label query over a set of resources, in this case pods. If it's null, this
+                                            PodAffinityTerm matches with no Pods.
+                                          properties:
+                                            matchExpressions:
+                                              description: >-
+                                                matchExpressions is a list of label selector requirements. The requirements are
+                                                ANDed.
+                                              items:
+                                                description: >-
+                                                  A label selector requirement is a selector that contains values, a key, and an
+                                                  operator that relates the key and values.
+                                                properties:
+                                                  key:
+                                                    description: key is the label key that the selector applies to.
+                                                    type: string
+                                                  operator:
+                                                    description: >-
+                                                      operator represents a key's relationship to a set of values. Valid operators
+                                                      are In, NotIn, Exists and DoesNotExist.
+                                                    type: string
+                                                  values:
+                                                    description: >-
+                                                      values is an array of string values. If the operator is In or NotIn, the values
+                                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                      array must be empty. This array is replaced during a strategic merge patch.
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              description: >-
+                                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                                "key", the operator is "In", and the values array contains only "value". The
+                                                requirements are ANDed.
+                                              type: object
+                                          type: object
+                                        matchLabelKeys:
+                                          description: >-
+                                            MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                            into consideration. The keys are used to lookup values from the incoming pod
+                                            labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                            select the group of existing pods which pods will be taken into consideration for
+                                            the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                            labels will be ignored. The default value is empty. The same key is forbidden to
+                                            exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                            set when labelSelector isn't set.
+                                          items:
+                                            type: string
+                                          type: array
+                                        mismatchLabelKeys:
+                                          description: >-
+                                            MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                            into consideration. The keys are used to lookup values from the incoming pod
+                                            labels, those key-value labels are merged with `labelSelector` as `key notin
+                                            (value)` to select the group of existing pods which pods will be taken into
+                                            consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                            incoming pod labels will be ignored. The default value is empty. The same key is
+                                            forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                            cannot be set when labelSelector isn't set.
+                                          items:
+                                            type: string
+                                          type: array
+                                        namespaceSelector:
+                                          description: >-
+                                            A label query over the set of namespaces that the term applies to. The term is
+                                            applied to the union of the namespaces selected by this field and the ones listed
+                                            in the namespaces field. null selector and null or empty namespaces list means
+                                            "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                          properties:
+                                            matchExpressions:
+                                              description: >-
+                                                matchExpressions is a list of label selector requirements. The requirements are
+                                                ANDed.
+                                              items:
+                                                description: >-
+                                                  A label selector requirement is a selector that contains values, a key, and an
+                                                  operator that relates the key and values.
+                                                properties:
+                                                  key:
+                                                    description: key is the label key that the selector applies to.
+                                                    type: string
+                                                  operator:
+                                                    description: >-
+                                                      operator represents a key's relationship to a set of values. Valid operators
+                                                      are In, NotIn, Exists and DoesNotExist.
+                                                    type: string
+                                                  values:
+                                                    description: >-
+                                                      values is an array of string values. If the operator is In or NotIn, the values
+                                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                      array must be empty. This array is replaced during a strategic merge patch.
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              description: >-
+                                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                                "key", the operator is "In", and the values array contains only "value". The
+                                                requirements are ANDed.
+                                              type: object
+                                          type: object
+                                        namespaces:
+                                          description: >-
+                                            namespaces specifies a static list of namespace names that the term applies to.
+                                            The term is applied to the union of the namespaces listed in this field and the
+                                            ones selected by namespaceSelector. null or empty namespaces list and null
+                                            namespaceSelector means "this pod's namespace".
+                                          items:
+                                            type: string
+                                          type: array
+                                        topologyKey:
+                                          description: >-
+                                            This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                            the pods matching the labelSelector in the specified namespaces, where
+                                            co-located is defined as running on a node whose value of the label with key topologyKey
+                                            matches that of any node on which any of the selected pods is running. Empty
+                                            topologyKey is not allowed.
+                                          type: string
+                                      type: object
+                                    weight:
+                                      description: >-
+                                        weight associated with matching the corresponding podAffinityTerm, in the range
+                                        1-100.
+                                      format: int32
+                                      maximum: 2147483647
+                                      type: integer
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  If the affinity requirements specified by this field are not met at scheduling
+                                  time, the pod will not be scheduled onto the node. If the affinity requirements
+                                  specified by this field cease to be met at some point during pod execution (e.g.
+                                  due to a pod label update), the system may or may not try to eventually evict the
+                                  pod from its node. When there are multiple elements, the lists of nodes
+                                  corresponding to each podAffinityTerm are intersected, i.e. all terms must be satisfied.
+                                items:
+                                  description: >-
+                                    Defines a set of pods (namely those matching the labelSelector relative to the
+                                    given namespace(s)) that this pod should be co-located (affinity) or not
+                                    co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                                    value of the label with key <topologyKey> matches that of any node on which a pod
+                                    of the set of pods is running
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        A label query over a set of resources, in this case pods. If it's null, this
+                                        PodAffinityTerm matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: >-
+                                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                        select the group of existing pods which pods will be taken into consideration for
+                                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                        labels will be ignored. The default value is empty. The same key is forbidden to
+                                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                        set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: >-
+                                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                                        (value)` to select the group of existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                        incoming pod labels will be ignored. The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: >-
+                                        A label query over the set of namespaces that the term applies to. The term is
+                                        applied to the union of the namespaces selected by this field and the ones listed
+                                        in the namespaces field. null selector and null or empty namespaces list means
+                                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: >-
+                                        namespaces specifies a static list of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces listed in this field and the
+                                        ones selected by namespaceSelector. null or empty namespaces list and null
+                                        namespaceSelector means "this pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: >-
+                                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                        the pods matching the labelSelector in the specified namespaces, where
+                                        co-located is defined as running on a node whose value of the label with key topologyKey
+                                        matches that of any node on which any of the selected pods is running. Empty
+                                        topologyKey is not allowed.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                          podAntiAffinity:
+                            description: >-
+                              Describes pod anti-affinity scheduling rules (e.g. avoid putting this pod in
+                              the same node, zone, etc. as some other pod(s)).
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  The scheduler will prefer to schedule pods to nodes that satisfy the
+                                  anti-affinity expressions specified by this field, but it may choose a node that violates
+                                  one or more of the expressions. The node that is most preferred is the one with
+                                  the greatest sum of weights, i.e. for each node that meets all of the scheduling
+                                  requirements (resource request, requiredDuringScheduling anti-affinity expressions,
+                                  etc.), compute a sum by iterating through the elements of this field and adding
+                                  "weight" to the sum if the node has pods which matches the corresponding
+                                  podAffinityTerm; the node(s) with the highest sum are the most preferred.
+                                items:
+                                  description: >-
+                                    The weights of all of the matched WeightedPodAffinityTerm fields are added
+                                    per-node to find the most preferred node(s)
+                                  properties:
+                                    podAffinityTerm:
+                                      description: Required. A pod affinity term, associated with the corresponding weight.
+                                      properties:
+                                        labelSelector:
+                                          description: >-
+                                            A label query over a set of resources, in this case pods. If it's null, this
+                                            PodAffinityTerm matches with no Pods.
+                                          properties:
+                                            matchExpressions:
+                                              description: >-
+                                                matchExpressions is a list of label selector requirements. The requirements are
+                                                ANDed.
+                                              items:
+                                                description: >-
+                                                  A label selector requirement is a selector that contains values, a key, and an
+                                                  operator that relates the key and values.
+                                                properties:
+                                                  key:
+                                                    description: key is the label key that the selector applies to.
+                                                    type: string
+                                                  operator:
+                                                    description: >-
+                                                      operator represents a key's relationship to a set of values. Valid operators
+                                                      are In, NotIn, Exists and DoesNotExist.
+                                                    type: string
+                                                  values:
+                                                    description: >-
+                                                      values is an array of string values. If the operator is In or NotIn, the values
+                                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                      array must be empty. This array is replaced during a strategic merge patch.
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              description: >-
+                                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                                "key", the operator is "In", and the values array contains only "value". The
+                                                requirements are ANDed.
+                                              type: object
+                                          type: object
+                                        matchLabelKeys:
+                                          description: >-
+                                            MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                            into consideration. The keys are used to lookup values from the incoming pod
+                                            labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                            select the group of existing pods which pods will be taken into consideration for
+                                            the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                            labels will be ignored. The default value is empty. The same key is forbidden to
+                                            exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                            set when labelSelector isn't set.
+                                          items:
+                                            type: string
+                                          type: array
+                                        mismatchLabelKeys:
+                                          description: >-
+                                            MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                            into consideration. The keys are used to lookup values from the incoming pod
+                                            labels, those key-value labels are merged with `labelSelector` as `key notin
+                                            (value)` to select the group of existing pods which pods will be taken into
+                                            consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                            incoming pod labels will be ignored. The default value is empty. The same key is
+                                            forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                            cannot be set when labelSelector isn't set.
+                                          items:
+                                            type: string
+                                          type: array
+                                        namespaceSelector:
+                                          description: >-
+                                            A label query over the set of namespaces that the term applies to. The term is
+                                            applied to the union of the namespaces selected by this field and the ones listed
+                                            in the namespaces field. null selector and null or empty namespaces list means
+                                            "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                          properties:
+                                            matchExpressions:
+                                              description: >-
+                                                matchExpressions is a list of label selector requirements. The requirements are
+                                                ANDed.
+                                              items:
+                                                description: >-
+                                                  A label selector requirement is a selector that contains values, a key, and an
+                                                  operator that relates the key and values.
+                                                properties:
+                                                  key:
+                                                    description: key is the label key that the selector applies to.
+                                                    type: string
+                                                  operator:
+                                                    description: >-
+                                                      operator represents a key's relationship to a set of values. Valid operators
+                                                      are In, NotIn, Exists and DoesNotExist.
+                                                    type: string
+                                                  values:
+                                                    description: >-
+                                                      values is an array of string values. If the operator is In or NotIn, the values
+                                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                      array must be empty. This array is replaced during a strategic merge patch.
+                                                    items:
+                                                      type: string
+                                                    type: array
+                                                type: object
+                                              type: array
+                                            matchLabels:
+                                              additionalProperties:
+                                                type: string
+                                              description: >-
+                                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                                "key", the operator is "In", and the values array contains only "value". The
+                                                requirements are ANDed.
+                                              type: object
+                                          type: object
+                                        namespaces:
+                                          description: >-
+                                            namespaces specifies a static list of namespace names that the term applies to.
+                                            The term is applied to the union of the namespaces listed in this field and the
+                                            ones selected by namespaceSelector. null or empty namespaces list and null
+                                            namespaceSelector means "this pod's namespace".
+                                          items:
+                                            type: string
+                                          type: array
+                                        topologyKey:
+                                          description: >-
+                                            This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                            the pods matching the labelSelector in the specified namespaces, where
+                                            co-located is defined as running on a node whose value of the label with key topologyKey
+                                            matches that of any node on which any of the selected pods is running. Empty
+                                            topologyKey is not allowed.
+                                          type: string
+                                      type: object
+                                    weight:
+                                      description: >-
+                                        weight associated with matching the corresponding podAffinityTerm, in the range
+                                        1-100.
+                                      format: int32
+                                      maximum: 2147483647
+                                      type: integer
+                                  type: object
+                                type: array
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: >-
+                                  If the anti-affinity requirements specified by this field are not met at
+                                  scheduling time, the pod will not be scheduled onto the node. If the anti-affinity
+                                  requirements specified by this field cease to be met at some point during pod
+                                  execution (e.g. due to a pod label update), the system may or may not try to eventually
+                                  evict the pod from its node. When there are multiple elements, the lists of nodes
+                                  corresponding to each podAffinityTerm are intersected, i.e. all terms must be
+                                  satisfied.
+                                items:
+                                  description: >-
+                                    Defines a set of pods (namely those matching the labelSelector relative to the
+                                    given namespace(s)) that this pod should be co-located (affinity) or not
+                                    co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                                    value of the label with key <topologyKey> matches that of any node on which a pod
+                                    of the set of pods is running
+                                  properties:
+                                    labelSelector:
+                                      description: >-
+                                        A label query over a set of resources, in this case pods. If it's null, this
+                                        PodAffinityTerm matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: >-
+                                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                                        select the group of existing pods which pods will be taken into consideration for
+                                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                                        labels will be ignored. The default value is empty. The same key is forbidden to
+                                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                                        set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: >-
+                                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup values from the incoming pod
+                                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                                        (value)` to select the group of existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                                        incoming pod labels will be ignored. The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: >-
+                                        A label query over the set of namespaces that the term applies to. The term is
+                                        applied to the union of the namespaces selected by this field and the ones listed
+                                        in the namespaces field. null selector and null or empty namespaces list means
+                                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: >-
+                                            matchExpressions is a list of label selector requirements. The requirements are
+                                            ANDed.
+                                          items:
+                                            description: >-
+                                              A label selector requirement is a selector that contains values, a key, and an
+                                              operator that relates the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: >-
+                                                  operator represents a key's relationship to a set of values. Valid operators
+                                                  are In, NotIn, Exists and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: >-
+                                                  values is an array of string values. If the operator is In or NotIn, the values
+                                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                  array must be empty. This array is replaced during a strategic merge patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: >-
+                                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                            "key", the operator is "In", and the values array contains only "value". The
+                                            requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: >-
+                                        namespaces specifies a static list of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces listed in this field and the
+                                        ones selected by namespaceSelector. null or empty namespaces list and null
+                                        namespaceSelector means "this pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: >-
+                                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                                        the pods matching the labelSelector in the specified namespaces, where
+                                        co-located is defined as running on a node whose value of the label with key topologyKey
+                                        matches that of any node on which any of the selected pods is running. Empty
+                                        topologyKey is not allowed.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                        type: object
+                      egress:
+                        description: The hosts that programs may reach, through a proxy. By default there are none.
+                        properties:
+                          allow:
+                            description: What may be reached. A run's list replaces its profile's.
+                            items:
+                              properties:
+                                host:
+                                  description: >-
+                                    A name or an IPv4 address. *.example.org stands for every name under
+                                    example.org but not for example.org itself, and * for every host.
+                                  type: string
+                                ports:
+                                  description: TCP ports. The default is 80 and 443.
+                                  items:
+                                    format: int32
+                                    maximum: 65535.0
+                                    type: integer
+                                  type: array
+                              type: object
+                            type: array
+                        type: object
+                      env:
+                        description: "Environment variables, merged by name with the profile's. The model can read them: put no secret here."
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name.
+                              type: string
+                            value:
+                              description: Its value, taken literally.
+                              type: string
+                          type: object
+                        type: array
+                      image:
+                        description: >-
+                          Any image that has sh. Its entrypoint and user are not used. The default is the
+                          chart's sandbox image.
+                        type: string
+                      imagePullSecrets:
+                        description: Secrets for pulling the image, in addition to those that the chart names.
+                        items:
+                          description: An object in the same namespace.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          type: object
+                        type: array
+                      maxProcesses:
+                        description: The most processes and threads that may exist at once. The default is 256.
+                        format: int32
+                        maximum: 65536.0
+                        type: integer
+                      mounts:
+                        description: Existing volumes to mount read-only, for data that is too big to copy.
+                        items:
+                          properties:
+                            claimName:
+                              description: >-
+                                The PersistentVolumeClaim. For runs on several nodes to share it, it must allow
+                                ReadOnlyMany.
+                              type: string
+                            path:
+                              description: Where it appears in the sandbox.
+                              type: string
+                            subPath:
+                              description: The folder of the volume to mount, if not all of it.
+                              type: string
+                          type: object
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the pod's node must have.
+                        type: object
+                      podLabels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels for the pod.
+                        type: object
+                      priorityClassName:
+                        description: The pod's PriorityClass.
+                        type: string
+                      profileRef:
+                        description: A SandboxProfile to start from.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        type: object
+                      resources:
+                        description: >-
+                          What the sandbox's programs may use together. The default limits are 1Gi of
+                          memory and one CPU.
+                        properties:
+                          limits:
+                            description: Hard limits, as for a container.
+                            properties:
+                              cpu:
+                                description: Cores, such as 2, 0.5 or 250m.
+                                x-kubernetes-preserve-unknown-fields: true
+                              ephemeral-storage:
+                                description: Space on the node's own disk, such as 10Gi.
+                                x-kubernetes-preserve-unknown-fields: true
+                              memory:
+                                description: Memory, such as 512Mi or 4Gi.
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                          requests:
+                            description: >-
+                              What the scheduler sets aside. A request above its limit is lowered to the
+                              limit.
+                            properties:
+                              cpu:
+                                description: Cores, such as 2, 0.5 or 250m.
+                                x-kubernetes-preserve-unknown-fields: true
+                              ephemeral-storage:
+                                description: Space on the node's own disk, such as 10Gi.
+                                x-kubernetes-preserve-unknown-fields: true
+                              memory:
+                                description: Memory, such as 512Mi or 4Gi.
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                        type: object
+                      root:
+                        description: >-
+                          Run as root, with a writable root filesystem, so that apt works. It is root
+                          only inside gVisor. The namespace must then allow Pod Security's baseline level.
+                        type: boolean
+                      runtimeClassName:
+                        description: The RuntimeClass of the pod. The default is gvisor.
+                        type: string
+                      tmpSize:
+                        description: The size of /tmp, whose files count as memory. The default is 256Mi.
+                        x-kubernetes-preserve-unknown-fields: true
+                      tolerations:
+                        description: The pod's tolerations.
+                        items:
+                          description: >-
+                            The pod this Toleration is attached to tolerates any taint that matches the
+                            triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: >-
+                                Effect indicates the taint effect to match. Empty means match all taint
+                                effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: >-
+                                Key is the taint key that the toleration applies to. Empty means match all
+                                taint keys. If the key is empty, operator must be Exists; this combination means to
+                                match all values and all keys.
+                              type: string
+                            operator:
+                              description: >-
+                                Operator represents a key's relationship to the value. Valid operators are
+                                Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: >-
+                                TolerationSeconds represents the period of time the toleration (which must be
+                                of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: >-
+                                Value is the taint value the toleration matches to. If the operator is Exists,
+                                the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                      workspace:
+                        description: The volume that holds the run's files.
+                        properties:
+                          claimName:
+                            description: >-
+                              An existing PersistentVolumeClaim to use, which the run neither makes nor
+                              deletes.
+                            type: string
+                          ephemeral:
+                            description: Use the node's disk and no claim. The run then can't go on after losing its pod.
+                            type: boolean
+                          inputPath:
+                            description: Where inputs are put, within path. The default is its folder named input.
+                            type: string
+                          outputPath:
+                            description: >-
+                              The directory that is kept as the run's outputs, within path. The default is
+                              its folder named output.
+                            type: string
+                          path:
+                            description: >-
+                              Where the volume is mounted, and where commands start. The default is
+                              /workspace.
+                            type: string
+                          retain:
+                            description: "When the claim that is made for the run goes. UntilDeleted, the default: with the AgentRun. Never: when the run ends. OnFailure: when it succeeds, or else with the AgentRun. Always: when you delete the claim."
+                            type: string
+                          size:
+                            description: >-
+                              The size of the claim that is made for the run, or of the ephemeral volume. The
+                              default is 1Gi.
+                            x-kubernetes-preserve-unknown-fields: true
+                          storageClassName:
+                            description: The claim's StorageClass. The default is the chart's, or else the cluster's.
+                            type: string
+                        type: object
+                    type: object
+                  score:
+                    description: How to score the work once it has ended.
+                    properties:
+                      command:
+                        description: >-
+                          The scorer. It runs in a fresh sandbox whose input directory holds answer.txt,
+                          expected.txt and the run's outputs under outputs/. It must exit with 0 and print
+                          a number from 0 to 1 as its last line.
+                        items:
+                          type: string
+                        type: array
+                      expected:
+                        description: The right answer.
+                        type: string
+                      inputs:
+                        description: The scorer's own files.
+                        items:
+                          description: A file or a folder, from exactly one source.
+                          properties:
+                            base64:
+                              description: One file, as base64.
+                              type: string
+                            configMap:
+                              description: Files from a ConfigMap.
+                              properties:
+                                items:
+                                  description: The keys to take, each with a path of its own.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: A key of the ConfigMap.
+                                        type: string
+                                      path:
+                                        description: The file's relative path, such as scripts/run.py.
+                                        type: string
+                                    type: object
+                                  type: array
+                                key:
+                                  description: The one key to take, as a single file.
+                                  type: string
+                                name:
+                                  description: >-
+                                    The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                    file.
+                                  type: string
+                              type: object
+                            fromRun:
+                              description: The outputs of another run. This run waits for that one, and fails if it fails.
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  type: string
+                              type: object
+                            git:
+                              description: >-
+                                A repository, which another sandbox fetches. What the run changes in it is kept
+                                as changes.patch.
+                              properties:
+                                ref:
+                                  description: >-
+                                    A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                    else. The default is HEAD.
+                                  type: string
+                                url:
+                                  description: The repository's http or https URL.
+                                  type: string
+                              type: object
+                            path:
+                              description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                              type: string
+                            secretRef:
+                              description: >-
+                                A token, or USER:PASSWORD, for a private url or git source. The run's own
+                                sandbox never sees it.
+                              properties:
+                                key:
+                                  description: The key within the Secret.
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  type: string
+                              type: object
+                            text:
+                              description: One file, as text.
+                              type: string
+                            upload:
+                              description: >-
+                                Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                                them.
+                              properties:
+                                sha256:
+                                  description: >-
+                                    The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                    one namespace that name the same digest share one upload.
+                                  type: string
+                              type: object
+                            url:
+                              description: >-
+                                One file, which another sandbox downloads. By default it keeps the last part of
+                                the URL as its name.
+                              type: string
+                          type: object
+                        type: array
+                      method:
+                        description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected is. Command: a program of yours decides."
+                        type: string
+                      passThreshold:
+                        description: >-
+                          The least score, from 0 to 1, that makes the Passed condition true. The default
+                          is 1.
+                        x-kubernetes-preserve-unknown-fields: true
+                      profileRef:
+                        description: A SandboxProfile for the scorer. By default it gets the chart's sandbox.
+                        properties:
+                          name:
+                            description: The object's name.
+                            type: string
+                        type: object
+                      timeoutSeconds:
+                        description: How long the scorer may take. The default is 600.
+                        format: int32
+                        maximum: 2147483647
+                        type: integer
+                    type: object
+                  suspend:
+                    description: >-
+                      While this is true the run has no pod. Setting it interrupts the command that
+                      is running, and time spent suspended does not count against the deadline.
+                    type: boolean
+                  ttlSecondsAfterFinished:
+                    description: >-
+                      Delete this object so long after the run ends. A GitOps tool would then create
+                      it, and pay for it, again.
+                    format: int32
+                    maximum: 2147483647
+                    type: integer
+                type: object
+              variants:
+                description: Ways to run each item, to be compared. By default there is one, named default.
+                items:
+                  properties:
+                    name:
+                      description: Its name in the results.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    patch:
+                      description: A JSON merge patch of the template.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .dataset
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.dataset) ? has(oldSelf.dataset) && self.dataset == oldSelf.dataset : !has(oldSelf.dataset)"
+            - fieldPath: .samples
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.samples) ? has(oldSelf.samples) && self.samples == oldSelf.samples : !has(oldSelf.samples)"
+            - fieldPath: .template
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template)"
+            - fieldPath: .variants
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.variants) ? has(oldSelf.variants) && self.variants == oldSelf.variants : !has(oldSelf.variants)"
+          status:
+            default:
+              observedGeneration: -1
+            description: >-
+              Counts, which take the same room for any dataset. `kubectl agentrun results`
+              has each run's result.
+            properties:
+              completionTime:
+                description: When the batch ended.
+                format: date-time
+                type: string
+              conditions:
+                description: >-
+                  Ready is true once the batch has succeeded, Reconciling until it ends, and
+                  Stalled once it has failed.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              costUSD:
+                description: What they cost, where that is known.
+                maxItems: 0
+                maxLength: 32
+                maxProperties: 0
+                minimum: 0.0
+                not:
+                  enum:
+                  - true
+                  - false
+                  - []
+                  - {}
+                pattern: ^[0-9]+(\.[0-9]+)?$
+                x-kubernetes-preserve-unknown-fields: true
+              dataPath:
+                description: The batch's folder in the store.
+                type: string
+              errored:
+                description: >-
+                  Runs that a fault of the platform, the provider or the scorer left without a
+                  score. Where nothing is scored, every run that failed.
+                format: int64
+                type: integer
+              finished:
+                description: Runs that have been recorded, errored ones included.
+                format: int64
+                type: integer
+              gateway:
+                description: The Service port that serves the batch's results, as NAMESPACE/NAME:PORT.
+                type: string
+              meanScore:
+                description: The mean over the scored runs of all variants.
+                type: string
+              message:
+                description: The reason in a sentence, with the fix where there is one.
+                type: string
+              observedGeneration:
+                description: >-
+                  The generation of the spec that this status describes; -1 until the controller
+                  has seen the batch.
+                format: int64
+                type: integer
+              passed:
+                description: Runs whose score reached the pass threshold.
+                format: int64
+                type: integer
+              phase:
+                description: >-
+                  Where the batch stands. Succeeded and Failed are final, unless spec.retries is
+                  raised.
+                enum:
+                - Pending
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              readKey:
+                description: >-
+                  What the gateway asks of a reader, so that whoever may read this object may
+                  read the batch's data.
+                type: string
+              reason:
+                description: One word for why the batch is in its phase.
+                type: string
+              retries:
+                description: The value of spec.retries that has been acted on.
+                format: int32
+                maximum: 2147483647
+                type: integer
+              running:
+                description: Runs that have started and not yet been recorded.
+                format: int64
+                type: integer
+              scored:
+                description: Runs that have a score.
+                format: int64
+                type: integer
+              startTime:
+                description: When the first run could start.
+                format: date-time
+                type: string
+              total:
+                description: Items times samples times variants.
+                format: int64
+                type: integer
+              totalTokens:
+                description: Tokens spent so far.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: AgentBatch
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: agentruns.agentrun.dev
 spec:
   group: agentrun.dev
@@ -1877,6 +3780,219 @@ spec:
                     - message: set at most one of claimName and ephemeral
                       rule: "!(has(self.claimName) && has(self.ephemeral) && self.ephemeral)"
                 type: object
+              score:
+                description: How to score the work once it has ended.
+                properties:
+                  command:
+                    description: >-
+                      The scorer. It runs in a fresh sandbox whose input directory holds answer.txt,
+                      expected.txt and the run's outputs under outputs/. It must exit with 0 and print
+                      a number from 0 to 1 as its last line.
+                    items:
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                  expected:
+                    description: The right answer.
+                    maxLength: 200000
+                    type: string
+                  inputs:
+                    description: The scorer's own files.
+                    items:
+                      description: A file or a folder, from exactly one source.
+                      properties:
+                        base64:
+                          description: One file, as base64.
+                          pattern: >-
+                            ^\s*(([A-Za-z0-9+/]\s*){4})*(([A-Za-z0-9+/]\s*){2}=\s*=|([A-Za-z0-9+/]\s*){3}=)?\s*$
+                          type: string
+                        configMap:
+                          description: Files from a ConfigMap.
+                          properties:
+                            items:
+                              description: The keys to take, each with a path of its own.
+                              items:
+                                properties:
+                                  key:
+                                    description: A key of the ConfigMap.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  path:
+                                    description: The file's relative path, such as scripts/run.py.
+                                    maxLength: 256
+                                    pattern: ^(\.?[^/.][^/]*/)*\.?[^/.][^/]*$
+                                    type: string
+                                required:
+                                - key
+                                - path
+                                type: object
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            key:
+                              description: The one key to take, as a single file.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: >-
+                                The ConfigMap's name. Unless key or items is set, each of its keys becomes a
+                                file.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set at most one of key and items
+                            rule: "!(has(self.key) && has(self.items))"
+                        fromRun:
+                          description: The outputs of another run. This run waits for that one, and fails if it fails.
+                          properties:
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        git:
+                          description: >-
+                            A repository, which another sandbox fetches. What the run changes in it is kept
+                            as changes.patch.
+                          properties:
+                            ref:
+                              description: >-
+                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
+                                else. The default is HEAD.
+                              maxLength: 256
+                              pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
+                              type: string
+                            url:
+                              description: The repository's http or https URL.
+                              maxLength: 2048
+                              pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        path:
+                          description: "Where it goes, as a relative path: the file's name if the source is one file, and otherwise the folder that receives the source's files. By default they go straight into the input or skills directory."
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no .. in it
+                            rule: "!self.matches('^/|(^|/)[.][.](/|$)')"
+                        secretRef:
+                          description: >-
+                            A token, or USER:PASSWORD, for a private url or git source. The run's own
+                            sandbox never sees it.
+                          properties:
+                            key:
+                              description: The key within the Secret.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        text:
+                          description: One file, as text.
+                          type: string
+                        upload:
+                          description: >-
+                            Files from your machine. The run waits until `kubectl agentrun upload` has sent
+                            them.
+                          properties:
+                            sha256:
+                              description: >-
+                                The archive's SHA-256, which `kubectl agentrun upload --digest` prints. Runs in
+                                one namespace that name the same digest share one upload.
+                              pattern: ^[0-9a-f]{64}$
+                              type: string
+                          required:
+                          - sha256
+                          type: object
+                        url:
+                          description: >-
+                            One file, which another sandbox downloads. By default it keeps the last part of
+                            the URL as its name.
+                          maxLength: 4096
+                          pattern: ^https?://[-A-Za-z0-9._]+(:[0-9]{1,5})?([/?]\S*)?$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of text, base64, configMap, upload, fromRun, url and git
+                        rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.upload), has(self.fromRun), has(self.url), has(self.git)].exists_one(set, set)"
+                      - message: text and base64 need a path that names a file
+                        rule: "!(has(self.text) || has(self.base64)) || (has(self.path) && self.path != '.' && !self.path.endsWith('/') && !self.path.endsWith('/.'))"
+                      - message: secretRef goes with url or git
+                        rule: "!has(self.secretRef) || has(self.url) || has(self.git)"
+                    maxItems: 64
+                    type: array
+                  method:
+                    description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected is. Command: a program of yours decides."
+                    enum:
+                    - Exact
+                    - Choice
+                    - Command
+                    type: string
+                  passThreshold:
+                    description: >-
+                      The least score, from 0 to 1, that makes the Passed condition true. The default
+                      is 1.
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    not:
+                      enum:
+                      - true
+                      - false
+                      - []
+                      - {}
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  profileRef:
+                    description: A SandboxProfile for the scorer. By default it gets the chart's sandbox.
+                    properties:
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  timeoutSeconds:
+                    description: How long the scorer may take. The default is 600.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1.0
+                    type: integer
+                required:
+                - method
+                type: object
+                x-kubernetes-validations:
+                - message: command goes with method Command, which needs it
+                  rule: (self.method == 'Command') == has(self.command)
+                - message: this method needs expected
+                  rule: self.method == 'Command' || has(self.expected)
+                - message: inputs, profileRef and timeoutSeconds go with method Command
+                  rule: >-
+                    self.method == 'Command' || !(has(self.inputs) || has(self.profileRef) ||
+                    has(self.timeoutSeconds))
               suspend:
                 description: >-
                   While this is true the run has no pod. Setting it interrupts the command that
@@ -1931,6 +4047,10 @@ spec:
               message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
               reason: FieldValueForbidden
               rule: "has(self.sandbox) ? has(oldSelf.sandbox) && self.sandbox == oldSelf.sandbox : !has(oldSelf.sandbox)"
+            - fieldPath: .score
+              message: "is immutable because it defines the work: apply the change under a new name, or delete this object first"
+              reason: FieldValueForbidden
+              rule: "has(self.score) ? has(oldSelf.score) && self.score == oldSelf.score : !has(oldSelf.score)"
           status:
             default:
               observedGeneration: -1
@@ -1951,7 +4071,8 @@ spec:
               conditions:
                 description: >-
                   Ready is true once the run has succeeded, Reconciling until it ends, and
-                  Stalled once it has failed. Isolated says whether the sandbox passed its checks.
+                  Stalled once it has failed. Isolated says whether the sandbox passed its checks, and
+                  Passed whether the score reached its threshold.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2196,6 +4317,24 @@ spec:
                 - message
                 - reason
                 - succeeded
+                type: object
+              score:
+                description: >-
+                  The score, from 0 to 1. A run that a fault of the platform or the provider
+                  ended has none.
+                type: string
+              scoreError:
+                description: Why the scorer gave no score.
+                properties:
+                  message:
+                    description: The cause in a sentence.
+                    type: string
+                  reason:
+                    description: The cause in one word.
+                    type: string
+                required:
+                - message
+                - reason
                 type: object
               startTime:
                 description: When the run's sandbox first ran.
@@ -3781,6 +5920,7 @@ data:
       runtimeClasses:
       - gvisor
       trustedRuntimeClasses: []
+    controllerAccount: agentrun-controller
     nodeLostTimeoutSeconds: 3600
     store:
       path: /var/lib/agentrun
@@ -3832,6 +5972,15 @@ rules:
   - apiGroups:
     - agentrun.dev
     resources:
+    - agentbatches
+    verbs:
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - agentrun.dev
+    resources:
+    - agentbatches/status
     - agentruns/status
     verbs:
     - patch
@@ -3908,6 +6057,7 @@ rules:
   - apiGroups:
     - agentrun.dev
     resources:
+    - agentbatches
     - agentruns
     verbs:
     - get
@@ -3935,7 +6085,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
-  - {apiGroups: [agentrun.dev], resources: [agentruns, modelendpoints, sandboxprofiles], verbs: ["create","update","patch","delete","deletecollection"]}
+  - {apiGroups: [agentrun.dev], resources: [agentbatches, agentruns, modelendpoints, sandboxprofiles], verbs: ["create","update","patch","delete","deletecollection"]}
 ---
 # Source: agentrun/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -3945,7 +6095,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  - {apiGroups: [agentrun.dev], resources: [agentruns, modelendpoints, sandboxprofiles], verbs: ["get","list","watch"]}
+  - {apiGroups: [agentrun.dev], resources: [agentbatches, agentruns, modelendpoints, sandboxprofiles], verbs: ["get","list","watch"]}
 
 ---
 # Source: agentrun/templates/rbac.yaml
@@ -4089,7 +6239,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: controller
       annotations:
-        agentrun.dev/config-checksum: "9281e10b9c0aa561881b5ae73f70d394003727ff93d25304ca2ab0f8ba73023f"
+        agentrun.dev/config-checksum: "d67606e0738f6f05320587d1e520a63a5ebed16a9afb99e0b5b165e1613bb02a"
     spec:
       serviceAccountName: agentrun-controller
       enableServiceLinks: false
@@ -4132,9 +6282,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/agentrun, readOnly: true}
+            - {name: token, mountPath: /var/run/agentrun, readOnly: true}
       volumes:
         - name: config
           configMap: {name: agentrun-config}
+        - name: token
+          projected: {sources: [{serviceAccountToken: {audience: gateway.agentrun.dev, path: token}}]}
 ---
 # Source: agentrun/templates/deployments.yaml
 apiVersion: apps/v1
@@ -4163,7 +6316,7 @@ spec:
         app.kubernetes.io/instance: "agentrun"
         app.kubernetes.io/component: gateway
       annotations:
-        agentrun.dev/config-checksum: "9281e10b9c0aa561881b5ae73f70d394003727ff93d25304ca2ab0f8ba73023f"
+        agentrun.dev/config-checksum: "d67606e0738f6f05320587d1e520a63a5ebed16a9afb99e0b5b165e1613bb02a"
     spec:
       serviceAccountName: agentrun-gateway
       enableServiceLinks: false
