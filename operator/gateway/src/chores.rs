@@ -55,7 +55,11 @@ pub fn notice(gateway: &Arc<Gateway>, key: &Key, run: Option<&AgentRun>) {
     let due = run.filter(|run| Chore::of(run).is_some()).cloned().map(Arc::new);
     let mut latest = lock(&gateway.chores.latest);
     if let Some(entry) = latest.get_mut(key) {
-        *entry = due;
+        // A run that is deleted as soon as it ends may still come back.
+        let outlives = run.is_none() && matches!(entry.as_deref().and_then(Chore::of), Some(Chore::KeepEnding));
+        if !outlives {
+            *entry = due;
+        }
     } else if due.is_some() {
         latest.insert(key.clone(), due);
         tokio::spawn(persist(gateway.clone(), key.clone()));

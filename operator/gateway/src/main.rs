@@ -79,11 +79,12 @@ async fn serve_canary(mut listener: tokio::net::TcpListener) -> anyhow::Result<(
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
-    let (config, client) = process::start().await?;
     let words: Vec<_> = std::env::args().skip(2).collect();
     if !words.is_empty() {
+        let (config, client) = process::prepare().await?;
         return command::execute(&words, &config, &client).await;
     }
+    let (config, client) = process::start().await?;
     store::backend::tidy(&config.store);
     telemetry::start();
     limits::raise_file_limit()?;

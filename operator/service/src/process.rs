@@ -22,8 +22,8 @@ use crate::status::has_code;
 const API_TIMEOUT: Duration = Duration::from_secs(10);
 const API_RETRY: Duration = Duration::from_secs(1);
 
-/// Sets up logging and TLS, reads the settings and waits until the API server answers.
-pub async fn start() -> anyhow::Result<(Config, Client)> {
+/// Sets up logging and TLS and reads the settings. It opens no port, so a command can run beside the service.
+pub async fn prepare() -> anyhow::Result<(Config, Client)> {
     let filter: Targets = std::env::var("RUST_LOG").as_deref().unwrap_or("info").parse().context("RUST_LOG")?;
     let logs = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
     tracing_subscriber::registry().with(logs).with(filter).init();
@@ -32,6 +32,12 @@ pub async fn start() -> anyhow::Result<(Config, Client)> {
 
     let config = Config::load()?;
     let client = Client::try_default().await.context("can't find the cluster's credentials")?;
+    Ok((config, client))
+}
+
+/// The same for a service, which then waits until the API server answers.
+pub async fn start() -> anyhow::Result<(Config, Client)> {
+    let (config, client) = prepare().await?;
     // Exiting instead would earn a back-off that outlasts the outage by up to five minutes.
     tokio::select! {
         answered = await_api(&config, &client) => answered?,
