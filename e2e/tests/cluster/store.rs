@@ -132,7 +132,7 @@ async fn a_full_store_pauses_runs_until_it_is_purged() {
 
         // That makes room for the journal, but not for the outputs.
         purge(t, "early").await;
-        t.until("late", "to pause again", |run: &AgentRun| run.state().isolation.is_some() && is_paused(run)).await;
+        t.until("late", "to pause again", |run: &AgentRun| run.state().progress.is_some() && is_paused(run)).await;
         t.delete::<AgentRun>("filler").await;
         purge_deleted(t).await;
         let late = t.ends("late", Phase::Succeeded, "Completed").await;
