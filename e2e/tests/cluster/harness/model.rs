@@ -61,12 +61,17 @@ impl Test {
 
     /// Puts HTTPS in front of the scripted model. Returns its base URL, and the CA that signed its certificate.
     pub async fn model_over_tls(&self) -> (String, String) {
+        let [upstream, _] = self.model_addresses().await;
+        (format!("https://tls.{}.svc:{TLS_PORT}/v1", self.namespace), self.tls_in_front_of(&upstream).await)
+    }
+
+    /// Starts the Service `tls`, which passes what it gets to `upstream`. Returns the CA that signed its certificate.
+    pub async fn tls_in_front_of(&self, upstream: &str) -> String {
         let host = format!("tls.{}.svc", self.namespace);
         let made = std::process::Command::new("sh").args(["-ec", CERTIFICATES, "sh", &host]).output().unwrap();
         assert!(made.status.success(), "openssl failed: {}", String::from_utf8_lossy(&made.stderr));
         let pems = String::from_utf8(made.stdout).unwrap();
         let (ca, identity) = pems.split_once("\n\n").unwrap();
-        let [upstream, _] = self.model_addresses().await;
         let pod = pods::restricted(json!({
             "image": setting("AGENTRUN_SANDBOX_IMAGE"),
             "command": ["python3", "-c", include_str!("tls_proxy.py"), upstream],
@@ -77,7 +82,7 @@ impl Test {
         self.create::<Service>("tls", json!({"spec": {"selector": labels, "ports": [{"port": TLS_PORT}]}})).await;
         self.create::<Pod>("tls", merged(pod, json!({"metadata": {"labels": labels}}))).await;
         self.until("tls", "to listen", |pod: &Pod| json!(pod.status)["containerStatuses"][0]["ready"] == true).await;
-        (format!("https://{host}:{TLS_PORT}/v1"), ca.into())
+        ca.into()
     }
 
     async fn start_model(&self) {
