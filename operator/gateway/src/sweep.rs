@@ -162,7 +162,7 @@ fn claims(top: &str, object: &DynamicObject) -> Vec<Path> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::store::tests::temporary;
