@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use agentrun_crds::AgentRun;
 use agentrun_service::config::Scope;
+use agentrun_service::status::has_code;
 use futures::StreamExt;
 use kube::ResourceExt;
 use kube::core::DeserializeGuard;
@@ -114,6 +115,11 @@ pub async fn follow(gateway: &Arc<Gateway>, scope: Scope) {
         lock(&runs.index).set(key, run);
     };
     while let Some(event) = events.next().await {
+        // A served namespace that was deleted took our role with it, and must not keep the others waiting.
+        let settled = match &event {
+            Err(watcher::Error::InitialListFailed(error)) => has_code(error, 403),
+            event => matches!(event, Ok(watcher::Event::InitDone)),
+        };
         match event {
             Ok(watcher::Event::Init) => {
                 unlisted = lock(&runs.index).by_run.keys().filter(|key| scope.contains(&key.0)).cloned().collect();
@@ -123,13 +129,11 @@ pub async fn follow(gateway: &Arc<Gateway>, scope: Scope) {
                 set(key(&run), run.0.ok());
             }
             Ok(watcher::Event::Delete(run)) => set(key(&run), None),
-            Ok(watcher::Event::InitDone) => {
-                unlisted.drain().for_each(|gone| set(gone, None));
-                if !std::mem::replace(&mut synced, true) {
-                    runs.unsynced_scopes.fetch_sub(1, Ordering::Relaxed);
-                }
-            }
+            Ok(watcher::Event::InitDone) => unlisted.drain().for_each(|gone| set(gone, None)),
             Err(error) => tracing::warn!(%error, "the watch of runs failed and will be restarted"),
+        }
+        if settled && !std::mem::replace(&mut synced, true) {
+            runs.unsynced_scopes.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }

@@ -51,12 +51,13 @@ pub async fn start() -> anyhow::Result<(Config, Client)> {
 }
 
 /// Fails only if the API server says that it has no AgentRuns. One that is starting may refuse anyone for a moment.
+/// One scope that answers is enough, since a served namespace may have been deleted, and our roles with it.
 async fn await_api(config: &Config, client: &Client) -> anyhow::Result<()> {
-    for scope in config.scopes() {
-        let (api, one) = (scope.api::<AgentRun>(client), ListParams::default().limit(1));
-        loop {
+    loop {
+        for scope in config.scopes() {
+            let (api, one) = (scope.api::<AgentRun>(client), ListParams::default().limit(1));
             let error = match tokio::time::timeout(API_TIMEOUT, api.list_metadata(&one)).await {
-                Ok(Ok(_)) => break,
+                Ok(Ok(_)) => return Ok(()),
                 Ok(Err(error)) if has_code(&error, 404) => {
                     anyhow::bail!("the CRDs are not installed. Run: kubectl apply -f charts/agentrun/crds")
                 }
@@ -64,10 +65,9 @@ async fn await_api(config: &Config, client: &Client) -> anyhow::Result<()> {
                 Err(late) => late.to_string(),
             };
             tracing::warn!(error, "can't list AgentRuns yet, and will try again");
-            tokio::time::sleep(API_RETRY).await;
         }
+        tokio::time::sleep(API_RETRY).await;
     }
-    Ok(())
 }
 
 /// Listens on every address, of both families where the pod has IPv6.
@@ -106,21 +106,27 @@ mod tests {
     use super::*;
 
     /// How the wait ends when the server gives these statuses in turn. It must use them all.
-    async fn wait_through(statuses: &[u16]) -> anyhow::Result<()> {
+    async fn wait_through(namespaces: &[&str], statuses: &[u16]) -> anyhow::Result<()> {
         let left = Arc::new(Mutex::new(statuses.iter().rev().copied().collect::<Vec<_>>()));
         let queue = left.clone();
         let server = Router::new().fallback(move || async move {
             let code = queue.lock().unwrap().pop().unwrap();
             (StatusCode::from_u16(code).unwrap(), axum::Json(json!({"code": code, "metadata": {}, "items": []})))
         });
-        let outcome = await_api(&Config::default(), &Client::new(server, "default")).await;
+        let config = Config { namespaces: namespaces.iter().map(ToString::to_string).collect(), ..Config::default() };
+        let outcome = await_api(&config, &Client::new(server, "default")).await;
         assert!(left.lock().unwrap().is_empty());
         outcome
     }
 
     #[tokio::test]
     async fn an_api_server_in_trouble_is_waited_for_and_missing_definitions_are_not() {
-        wait_through(&[500, 403, 200]).await.unwrap();
-        assert!(wait_through(&[404]).await.unwrap_err().to_string().contains("kubectl apply"));
+        wait_through(&[], &[500, 403, 200]).await.unwrap();
+        assert!(wait_through(&[], &[404]).await.unwrap_err().to_string().contains("kubectl apply"));
+    }
+
+    #[tokio::test]
+    async fn a_served_namespace_that_was_deleted_does_not_hold_up_the_start() {
+        wait_through(&["deleted", "kept"], &[403, 200]).await.unwrap();
     }
 }
