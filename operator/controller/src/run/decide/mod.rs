@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::observe::Observed;
-use super::show::{derive_conditions, show};
+use super::show::{derive_conditions, is_trouble, show};
 use crate::conditions::{RECOVERING, STARTING, SUSPENDED, WORKING, stamp};
 use crate::isolation::NOT_ISOLATED;
 use crate::pod::state::{self, State};
@@ -116,7 +116,8 @@ fn suspends(seen: &Observed, status: &mut AgentRunStatus) -> bool {
         }
         return false;
     }
-    if status.pod_uid.is_some() {
+    // A pod that could not start leaves nothing to explain, and no outputs for a cancellation to wait for.
+    if status.pod_uid.is_some() && (status.start_time.is_some() || !is_trouble(status)) {
         status.interruption = Some(Cause::new(SUSPENDED, "the run was suspended"));
     }
     give_up_pod(status);

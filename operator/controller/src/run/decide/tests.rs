@@ -216,6 +216,18 @@ fn a_suspended_run_has_no_pod_and_its_clock_stands_still() {
 }
 
 #[test]
+fn a_run_that_was_suspended_while_its_pod_could_not_start_is_cancelled_at_once() {
+    let mut seen = new_run();
+    settle(&mut seen);
+    seen.launch_ended(Ok((pod(1, json!({"waiting": {"reason": "ErrImagePull"}})), None)));
+    settle(&mut seen);
+    seen.run.spec.suspend = Some(true);
+    assert_eq!(settle(&mut seen), Step::DeletePod(0));
+    (seen.pods, seen.run.spec.cancel) = (vec![], Some(true));
+    assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Failed, "Cancelled")));
+}
+
+#[test]
 fn a_pod_on_a_lost_node_is_waited_for_and_never_forced() {
     let mut seen = started();
     seen.pods[0].metadata.deletion_timestamp = Some(stamp(seen.now));
