@@ -61,9 +61,8 @@ fn decode(bytes: &[u8]) -> Result<String, Error> {
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
-    text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Error("it is not UTF-8 text. Save a spreadsheet as CSV UTF-8; kubectl agentrun upload converts Parquet".into())
-    })
+    text.filter(|text| !text.contains('\0'))
+        .ok_or_else(|| Error("it is not UTF-8 text. Save a spreadsheet as CSV UTF-8".into()))
 }
 
 fn json_lines(text: &str) -> Result<Rows, Error> {
@@ -88,11 +87,28 @@ fn table(text: &str) -> Result<Rows, Error> {
         [b'|', b'\t', b';', b','].into_iter().max_by_key(|byte| unquoted.matches(char::from(*byte)).count());
     let separator = named.and_then(|(name, _)| name.bytes().next()).or(likeliest).unwrap_or(b',');
 
+    // Where the names are typed as "a, b", the space after a separator belongs to it.
+    let is_spaced = unquoted.trim_end().split(char::from(separator)).skip(1).any(|name| name.starts_with(' '));
+    // The reader lets an open quote take the rest of the file. Then it also takes this mark, which no text holds.
+    let text = format!("{text}\n\0");
     let mut reader =
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
     let (mut header, mut rows) = (None::<Vec<String>>, Rows::new());
     for (row, record) in (1..).zip(reader.records()) {
         let record = record.map_err(|error| Error::at(row, error))?;
+        match record.iter().next_back() {
+            Some("\0") => break,
+            Some(cell) if cell.ends_with('\0') => return Err(Error::at(row, "a quote is opened and never closed")),
+            _ => {}
+        }
+        if is_spaced && record.iter().skip(1).any(|cell| cell.starts_with(" \"")) {
+            return Err(Error::at(row, "a quoted cell must follow its separator directly; remove the space"));
+        }
+        let unspaced = |(column, cell)| match is_spaced && column > 0 {
+            true => str::strip_prefix(cell, ' ').unwrap_or(cell),
+            false => cell,
+        };
+        let record: csv::StringRecord = record.iter().enumerate().map(unspaced).collect();
         if record.iter().all(|cell| cell.trim().is_empty()) {
             continue;
         }
@@ -124,12 +140,14 @@ fn cells(names: &[String], record: &csv::StringRecord) -> Result<Value, String> 
     Ok(fields.into())
 }
 
-/// Gives each row its id: `id_field`, or by default `id` if any row has that, and otherwise its place from 0.
+/// Gives each row its id: `id_field`, or by default `id`, `ID` or `Id` if any row has that, and otherwise its place from 0.
 pub fn identify(rows: Rows, id_field: Option<&str>) -> Result<Vec<Item>, Error> {
     if rows.is_empty() {
         return Err(Error("it has no items".into()));
     }
-    let id_field = id_field.or(rows.iter().any(|(_, fields)| fields.get("id").is_some()).then_some("id"));
+    let id_field = id_field.or_else(|| {
+        ["id", "ID", "Id"].into_iter().find(|name| rows.iter().any(|(_, fields)| fields.get(name).is_some()))
+    });
     let mut seen = HashMap::new();
     let item = |(index, (row, fields)): (usize, (usize, Value))| {
         if !fields.is_object() {
@@ -191,7 +209,8 @@ mod tests {
     fn every_form_gives_the_same_items() {
         let utf16: Vec<u8> =
             "\u{feff}id\tq\r\na\tx, é\r\nb\t007\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let forms: [&[u8]; 6] = [
+        let forms: [&[u8]; 7] = [
+            "id; q\na; x, é\nb; 007".as_bytes(),
             "{\"id\":\"a\",\"q\":\"x, é\"}\r\n\r\n{\"id\":\"b\",\"q\":\"007\"}".as_bytes(),
             "\u{feff}[{\"id\":\"a\",\"q\":\"x, é\"},\n{\"id\":\"b\",\"q\":\"007\"}]".as_bytes(),
             "id,q\na,\"x, é\"\nb,007\n".as_bytes(),
@@ -207,7 +226,10 @@ mod tests {
 
     #[test]
     fn a_fault_is_named_with_its_row() {
-        let cases: [(&[u8], &str); 7] = [
+        let cases: [(&[u8], &str); 10] = [
+            (b"id,q\na,\"x\nb,y\n", "row 2: a quote is opened"),
+            (b"id, q\na, \"x\"", "row 2: a quoted cell must follow"),
+            (b"ID,q\na,x\na,y", "row 3: the id \"a\" is also"),
             (b"{\"id\":1}\n\n{\"id\":\"1\"}", "row 3: the id \"1\" is also that of row 1"),
             (b"{\"id\":1}\n{\"q\":2}", "row 2: its field \"id\""),
             (b"{\"id\":1}\n{\"id\":", "row 2: it is not JSON"),
