@@ -2,4 +2,5 @@
 
 pub mod dataset;
 pub mod log;
+pub mod stats;
 pub mod template;

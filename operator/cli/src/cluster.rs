@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agentrun_crds::AgentRun;
+use agentrun_crds::{AgentBatch, AgentRun};
 use anyhow::{Context, Result, anyhow};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
@@ -65,6 +65,15 @@ impl Cluster {
     /// For a run that may be in another namespace.
     pub fn runs_beside(&self, run: &AgentRun) -> Api<AgentRun> {
         Api::namespaced(self.client.clone(), &run.namespace().unwrap_or_default())
+    }
+
+    pub fn batches(&self) -> Api<AgentBatch> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    pub async fn batch(&self, name: &str) -> Result<AgentBatch> {
+        let found = call(self.batches().get(name)).await;
+        found.with_context(|| format!("can't read AgentBatch {name} in namespace {}", self.namespace()))
     }
 
     pub async fn run(&self, name: &str) -> Result<AgentRun> {

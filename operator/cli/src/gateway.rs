@@ -1,4 +1,4 @@
-//! A run's journal and files, through the API server's service proxy.
+//! A run's or a batch's journal and files, through the API server's service proxy.
 
 use std::convert::Infallible;
 use std::io;
@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use agentrun_crds::AgentRun;
+use agentrun_batch::log;
+use agentrun_crds::{AgentBatch, AgentRun};
 use agentrun_protocol::archive::{self, Limits, Links, Stats};
 use agentrun_protocol::journal::{self, Entry, Record};
 use agentrun_protocol::text::one_line;
@@ -18,7 +19,7 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use kube::client::Body;
 use kube::{Client, ResourceExt};
-use tokio::io::DuplexStream;
+use tokio::io::{AsyncBufReadExt, DuplexStream};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
@@ -32,12 +33,15 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const SILENCE: Duration = Duration::from_secs(LONG_POLL_SECONDS + 35);
 const BUFFER_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct Gateway {
     client: Client,
     /// As NAMESPACE/NAME:PORT.
     service: String,
     base: String,
     key: String,
+    /// The path of the outputs, under `base`.
+    outputs: String,
     /// For how long a request is repeated.
     pub patience: Duration,
 }
@@ -57,24 +61,57 @@ fn fatal(error: impl Into<Error>) -> Fault {
 
 impl Gateway {
     pub fn of(cluster: &Cluster, run: &AgentRun) -> Result<Self> {
-        let (name, namespace) = (run.name_any(), run.namespace().unwrap_or_default());
-        let (service, key) = run.state().gateway.clone().zip(run.state().read_key.clone()).with_context(|| {
+        Self::new(cluster, "runs", run, run.state().gateway.clone().zip(run.state().read_key.clone()))
+    }
+
+    pub fn of_batch(cluster: &Cluster, batch: &AgentBatch) -> Result<Self> {
+        Self::new(cluster, "batches", batch, batch.state().gateway.clone().zip(batch.state().read_key.clone()))
+    }
+
+    fn new(cluster: &Cluster, kind: &str, object: &impl ResourceExt, access: Option<(String, String)>) -> Result<Self> {
+        let (name, namespace) = (object.name_any(), object.namespace().unwrap_or_default());
+        let (service, key) = access.with_context(|| {
             format!(
                 "the controller has not seen {name} yet. If that lasts, run: kubectl agentrun doctor -n {namespace}"
             )
         })?;
         let base =
-            format!("/api/v1/namespaces/{}/proxy/v1/runs/{namespace}/{name}", service.replace('/', "/services/"));
-        Ok(Self { client: cluster.client.clone(), service, base, key, patience: PATIENCE })
+            format!("/api/v1/namespaces/{}/proxy/v1/{kind}/{namespace}/{name}", service.replace('/', "/services/"));
+        Ok(Self { client: cluster.client.clone(), service, base, key, outputs: OUTPUTS.into(), patience: PATIENCE })
+    }
+
+    /// For one of this batch's runs, whose outputs that attempt stored.
+    pub fn child(&self, run: &str, attempt: u32) -> Self {
+        Self { base: format!("{}/children/{run}", self.base), outputs: format!("{OUTPUTS}/{attempt}"), ..self.clone() }
+    }
+
+    /// Some entries of a batch's log, from number `from` on.
+    pub async fn log_page(&self, from: usize) -> Result<Vec<log::Entry>> {
+        self.records(&format!("journal?from={from}"), |lines| Ok(log::parse(lines)?)).await
+    }
+
+    /// One item of a batch's stored dataset, counted from 0.
+    pub async fn dataset_line(&self, digest: &str, number: usize) -> Result<String> {
+        self.persist(async || {
+            let mut lines = StreamReader::new(chunks(self.get(&format!("datasets/{digest}")).await?)).lines();
+            for _ in 0..number {
+                lines.next_line().await.map_err(passing)?;
+            }
+            lines.next_line().await.map_err(passing)?.ok_or_else(|| fatal(anyhow!("the stored dataset is too short")))
+        })
+        .await
     }
 
     /// Some records from number `from` on. With `wait`, there are none only after a while or at the run's end.
     pub async fn page(&self, from: u64, wait: bool) -> Result<Vec<Record>> {
-        let path = format!("journal?from={from}&wait={wait}");
+        self.records(&format!("journal?from={from}&wait={wait}"), |lines| Ok(journal::parse(lines, from)?)).await
+    }
+
+    async fn records<T>(&self, path: &str, parse: impl Fn(&[u8]) -> Result<Vec<T>>) -> Result<Vec<T>> {
         self.persist(async || {
-            let chunks: Vec<_> = chunks(self.get(&path).await?).try_collect().await.map_err(passing)?;
+            let chunks: Vec<_> = chunks(self.get(path).await?).try_collect().await.map_err(passing)?;
             let lines = chunks.concat();
-            match journal::parse(&lines, from).map_err(fatal)? {
+            match parse(&lines).map_err(fatal)? {
                 records if records.is_empty() && !lines.is_empty() => Err(passing(anyhow!("the answer broke off"))),
                 records => Ok(records),
             }
@@ -99,7 +136,8 @@ impl Gateway {
         self.persist(async || {
             let broke = Arc::new(AtomicBool::new(false));
             let (noticed, destination) = (broke.clone(), destination.to_owned());
-            let stream = chunks(self.get(OUTPUTS).await?).inspect_err(move |_| noticed.store(true, Ordering::Relaxed));
+            let stream =
+                chunks(self.get(&self.outputs).await?).inspect_err(move |_| noticed.store(true, Ordering::Relaxed));
             let reader = SyncIoBridge::new(StreamReader::new(stream));
             let unpack = move || archive::unpack(reader, &destination, Links::Confined, Limits::FILES);
             tokio::task::spawn_blocking(unpack).await.map_err(fatal)?.map_err(|error| {

@@ -1,5 +1,6 @@
 //! `kubectl agentrun`. Each subcommand is a module of `commands`; the rest is what they share.
 
+mod batch;
 mod bundle;
 mod cluster;
 mod commands;
@@ -11,6 +12,7 @@ mod interrupt;
 mod launch;
 mod options;
 mod render;
+mod target;
 mod terminal;
 
 use std::process::ExitCode;

@@ -47,8 +47,17 @@ pub fn note(text: impl AsRef<str>) {
 
 /// JSON that is safe to print and still holds the same value: what [`printable`] would change is escaped.
 pub fn json(value: &Value) -> String {
+    escaped(&format!("{value:#}\n"))
+}
+
+/// The same on one line.
+pub fn json_line(value: &Value) -> String {
+    escaped(&format!("{value}\n"))
+}
+
+fn escaped(json: &str) -> String {
     let mut safe = String::new();
-    for c in format!("{value:#}\n").chars() {
+    for c in json.chars() {
         let mut buffer = [0; 4];
         let text = &*c.encode_utf8(&mut buffer);
         if c < '\x7f' || printable(text) == text {

@@ -6,47 +6,75 @@ use agentrun_crds::AgentRun;
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 
-use crate::cluster::{Cluster, Flags, run_name};
+use crate::batch::{Batch, Selector};
+use crate::cluster::{Cluster, Flags};
 use crate::documents::local_path;
 use crate::gateway::Gateway;
+use crate::target::Target;
 use crate::{export, render, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The run
-    #[arg(value_parser = run_name)]
-    name: String,
+    /// The run, or abatch/NAME
+    #[arg(value_parser = Target::parse)]
+    name: Target,
     /// The folder to fill, by default ./NAME; files of the same names are replaced
     #[arg(value_parser = local_path)]
     dir: Option<PathBuf>,
+    /// Of a batch's runs, take the one with the highest score
+    #[arg(long)]
+    best: bool,
+    #[command(flatten)]
+    selector: Selector,
 }
 
 impl Args {
     pub async fn execute(self, flags: &Flags) -> Result<()> {
         let cluster = flags.connect().await?;
-        let run = cluster.run(&self.name).await?;
-        ensure!(
-            run.state().result.is_some(),
-            "{0} has not ended. To wait for it: kubectl agentrun logs -f {0}",
-            self.name
-        );
-        let journal = Gateway::of(&cluster, &run)?.journal().await?;
-        if let Some(stored) = export::outcome(&journal).and_then(|outcome| outcome.outputs.as_ref()) {
+        let (name, gateway, has_files) = match &self.name {
+            Target::Run(name) => {
+                ensure!(!self.best, "--best needs a batch: write abatch/{name}");
+                let (run, gateway) = self.name.open(&cluster, &self.selector).await?;
+                ensure!(
+                    run.state().result.is_some(),
+                    "{name} has not ended. To wait for it: kubectl agentrun logs -f {name}"
+                );
+                (name, gateway, left_files(&run))
+            }
+            Target::Batch(name) => {
+                let batch = Batch::read(&cluster, name).await?;
+                let result = self.selector.pick(&batch.results, self.best)?;
+                let score = result.score.map(|score| format!(", score {score}")).unwrap_or_default();
+                terminal::note(format!(
+                    "Item {:?}, sample {}, variant {}{score}",
+                    result.id, result.sample, result.variant
+                ));
+                (name, batch.data_of(result)?, result.outputs_attempt.is_some())
+            }
+        };
+        if let Some(stored) = export::outcome(&gateway.journal().await?).and_then(|outcome| outcome.outputs.as_ref()) {
             terminal::progress(&render::skipped(&stored.stats));
         }
-        fetch(&cluster, &run, &self.dir.unwrap_or_else(|| self.name.into())).await
+        save(has_files.then_some(gateway), name, &self.dir.unwrap_or_else(|| name.into())).await
     }
 }
 
-/// The folder is made even if the run left nothing.
+fn left_files(run: &AgentRun) -> bool {
+    run.state().result.as_ref().is_some_and(|result| result.outputs.is_some())
+}
+
 pub async fn fetch(cluster: &Cluster, run: &AgentRun, folder: &Path) -> Result<()> {
+    save(left_files(run).then(|| Gateway::of(cluster, run)).transpose()?, &run.name_any(), folder).await
+}
+
+/// The folder is made even if the run left nothing.
+async fn save(source: Option<Gateway>, name: &str, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("can't create {}", folder.display()))?;
-    if run.state().result.as_ref().is_none_or(|result| result.outputs.is_none()) {
-        terminal::note(format!("{} left no files", run.name_any()));
+    let Some(gateway) = source else {
+        terminal::note(format!("{name} left no files"));
         return Ok(());
-    }
-    let stats = Gateway::of(cluster, run)?.download(folder).await;
-    let stats = stats.with_context(|| format!("can't fetch the files of {}", run.name_any()))?;
+    };
+    let stats = gateway.download(folder).await.with_context(|| format!("can't fetch the files of {name}"))?;
     terminal::note(format!("{}Saved {} in {}", render::skipped(&stats), render::amount(&stats), folder.display()));
     Ok(())
 }

@@ -3,32 +3,39 @@
 use agentrun_protocol::journal::Entry;
 use anyhow::Result;
 
-use crate::cluster::{Flags, run_name};
-use crate::gateway::Gateway;
+use crate::batch::Selector;
+use crate::cluster::Flags;
 use crate::render::{self, Transcript};
+use crate::target::Target;
 use crate::{follow, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The run
-    #[arg(value_parser = run_name)]
-    name: String,
+    /// The run, or abatch/NAME
+    #[arg(value_parser = Target::parse)]
+    name: Target,
     /// Go on until the run ends
     #[arg(short, long)]
     follow: bool,
+    #[command(flatten)]
+    selector: Selector,
 }
 
 impl Args {
     pub async fn execute(self, flags: &Flags) -> Result<()> {
         let cluster = flags.connect().await?;
-        let mut run = cluster.run(&self.name).await?;
         let mut transcript = Transcript::default();
         let show = |entry: Entry| terminal::out(&transcript.next(&entry.event));
-        if self.follow {
-            run = follow::to_end(&cluster, &run, show).await?;
-        } else {
-            Gateway::of(&cluster, &run)?.journal().await?.into_iter().try_for_each(show)?;
-        }
+        let run = match &self.name {
+            Target::Run(name) if self.follow && self.selector == Selector::default() => {
+                follow::to_end(&cluster, &cluster.run(name).await?, show).await?
+            }
+            target => {
+                let (run, gateway) = target.open(&cluster, &self.selector).await?;
+                gateway.journal().await?.into_iter().try_for_each(show)?;
+                run
+            }
+        };
         terminal::note(if run.state().is_finished() { render::ending(&run) } else { render::state(run.state()) });
         Ok(())
     }

@@ -5,6 +5,7 @@ mod doctor;
 mod get_files;
 mod logs;
 mod purge;
+mod results;
 mod run;
 mod trajectory;
 mod upload;
@@ -35,7 +36,9 @@ enum Command {
     GetFiles(get_files::Args),
     /// Print a run's trajectory as JSON
     Trajectory(trajectory::Args),
-    /// Send files that a run names as an upload, or print their digest
+    /// Print a batch's statistics, or each of its runs' results
+    Results(results::Args),
+    /// Send files that a run or a batch names as an upload, or print their digest
     Upload(upload::Args),
     /// Remove finished runs' journals and files from the store, for good
     Purge(purge::Args),
@@ -54,6 +57,7 @@ impl Cli {
             Command::Logs(args) => args.execute(flags).await.map(|()| true)?,
             Command::GetFiles(args) => args.execute(flags).await.map(|()| true)?,
             Command::Trajectory(args) => args.execute(flags).await.map(|()| true)?,
+            Command::Results(args) => args.execute(flags).await.map(|()| true)?,
             Command::Upload(args) => args.execute(flags).await.map(|()| true)?,
             Command::Purge(args) => args.execute(flags).await.map(|()| true)?,
             Command::Completions(args) => args.execute().map(|()| true)?,

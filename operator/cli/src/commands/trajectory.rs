@@ -2,18 +2,21 @@
 
 use anyhow::Result;
 
-use crate::cluster::{Flags, run_name};
-use crate::gateway::Gateway;
+use crate::batch::Selector;
+use crate::cluster::Flags;
+use crate::target::Target;
 use crate::{export, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The run, which may still be going
-    #[arg(value_parser = run_name)]
-    name: String,
+    /// The run, which may still be going, or abatch/NAME
+    #[arg(value_parser = Target::parse)]
+    name: Target,
     /// The shape of the JSON
     #[arg(long, value_enum, default_value_t = Format::LlmInSandbox)]
     format: Format,
+    #[command(flatten)]
+    selector: Selector,
 }
 
 #[derive(Clone, clap::ValueEnum)]
@@ -27,8 +30,8 @@ enum Format {
 impl Args {
     pub async fn execute(self, flags: &Flags) -> Result<()> {
         let cluster = flags.connect().await?;
-        let run = cluster.run(&self.name).await?;
-        let journal = Gateway::of(&cluster, &run)?.journal().await?;
+        let (run, gateway) = self.name.open(&cluster, &self.selector).await?;
+        let journal = gateway.journal().await?;
         terminal::out(&terminal::json(&match self.format {
             Format::LlmInSandbox => export::steps::trajectory(&run, &journal),
             Format::Atif => export::atif::trajectory(&run, &journal),
