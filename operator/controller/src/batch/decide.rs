@@ -67,7 +67,9 @@ fn hold(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> Option<(Cause, b
 
 pub fn standing(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> (Phase, Cause) {
     let (errored, finished) = (ledger.totals.errored, ledger.totals.finished);
-    if ledger.open().next().is_none() {
+    // Cancelled runs are recorded as errors, and may have been the last ones.
+    let was_cut_short = spec.cancel == Some(true) && errored > 0;
+    if ledger.open().next().is_none() && !was_cut_short {
         if errored <= spec.max_errors.unwrap_or(0).unsigned_abs().into() {
             return (
                 Phase::Succeeded,
@@ -137,6 +139,7 @@ mod tests {
             (json!({}), ledger(99, &[error; 10]), 1, "Running AllErrored 0"),
             (json!({}), ledger(99, &[error; 10]), 0, "Failed AllErrored 0"),
             (json!({"suspend": true}), ledger(3, &[]), 0, "Pending Suspended 0"),
+            (json!({"cancel": true}), ledger(2, &[None, error]), 0, "Failed Cancelled 0"),
             (json!({"cancel": true}), ledger(3, &[]), 0, "Failed Cancelled 0"),
             (json!({"budget": {"maxTotalTokens": 20}}), ledger(3, &[None, None]), 0, "Pending BudgetSpent 0"),
             (json!({"budget": {"maxTotalTokens": 21}}), ledger(3, &[None, None]), 0, "Running Working 1"),
