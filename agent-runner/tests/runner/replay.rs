@@ -53,7 +53,9 @@ async fn check(steps: &[Vec<String>]) {
         assert_eq!(gateway.file("log").unwrap_or_default(), later, "from record {seq}");
         let run = gateway.run();
         assert_eq!(run.model_requests.len(), steps.len() + 1 - recorded, "from record {seq}");
-        assert_eq!(run.records.last().unwrap().summary, whole.last().unwrap().summary, "from record {seq}");
+        // Each pod is checked anew, at addresses of its own.
+        let totals = |records: &[Record]| Summary { isolation: None, ..records.last().unwrap().summary.clone() };
+        assert_eq!(totals(&run.records), totals(&whole), "from record {seq}");
     }
 }
 

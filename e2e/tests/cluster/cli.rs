@@ -275,7 +275,7 @@ async fn doctor_passes_a_sound_cluster_and_leaves_nothing() {
         let flags = ["--llm-base-url", model["baseUrl"].as_str().unwrap()];
         let report = User::of(t).ok(&format!("doctor --llm-name well --secret {SECRET}"), &flags).await.out;
         assert!(report.lines().all(|line| line.starts_with("ok ")), "{report}");
-        assert_contains(&report, "not its other port");
+        assert_contains(&report, "accepted no TCP connection");
         assert_contains(&report, "well answered with a tool call");
         let runs = t.api::<AgentRun>().list(&Default::default()).await.unwrap().items;
         assert!(runs.iter().all(|run| run.metadata.deletion_timestamp.is_some()));
@@ -289,7 +289,8 @@ async fn doctor_names_a_policy_that_is_not_enforced() {
     test(async |t| {
         let ignored = json!({"metadata": {"annotations": {"netpol.e2e.agentrun.dev/ignore": "true"}}});
         t.send(Method::PATCH, &format!("/api/v1/namespaces/{}", t.namespace), &ignored).await.unwrap();
-        assert_contains(&User::of(t).fails("doctor", &[]).await.out, "FAULT   Network policy it is not enforced");
+        let report = User::of(t).fails("doctor", &[]).await.out;
+        assert_contains(report.lines().find(|line| line.starts_with("FAULT   Isolation")).unwrap(), "is not enforced");
     })
     .await;
 }

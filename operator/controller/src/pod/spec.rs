@@ -171,6 +171,8 @@ impl Blueprint<'_> {
         let proxy = format!("http://{}", contract::PROXY_ADDRESS);
         env.extend(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, proxy.clone())));
         env.extend(["no_proxy", "NO_PROXY"].map(|name| (name, "localhost,127.0.0.1,::1,0.0.0.0".into())));
+        // pip takes a refusal by the proxy for a passing fault, and would spend ten seconds on its five retries.
+        env.insert("PIP_RETRIES", "2".into());
         env.extend(settings.env.iter().flatten().map(|var| (var.name.as_str(), var.value.clone())));
 
         env.extend(settings.max_processes.map(|most| (contract::ENV_MAX_PROCESSES, most.to_string())));

@@ -82,6 +82,11 @@ async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'
     };
     let wanted = blueprint.claim();
     let found = claims.get_opt(name).await?;
+    let status = run.state();
+    if found.is_none() && run.is_restored() && status.start_time.is_some() && status.stop.is_none() {
+        let message = format!("The run was restored without {KIND} {name}. It goes on once that is restored too.");
+        return Err(Hindrance::blocked("ClaimNotFound", message));
+    }
     // An empty volume in its place would have the model carry on as if its files were there.
     if run.state().start_time.is_some()
         && found.as_ref().is_none_or(|claim| claim.metadata.deletion_timestamp.is_some())

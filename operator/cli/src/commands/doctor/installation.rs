@@ -3,7 +3,6 @@
 use agentrun_crds::{AgentRun, SandboxSettings};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
@@ -59,14 +58,4 @@ pub async fn storage(cluster: &Cluster, sandbox: &SandboxSettings) -> Result<Str
         format!("there is no {wanted}. Set storageClassName, in the profile's workspace or else in the chart, to one that `kubectl get storageclass` lists")
     })?;
     Ok(format!("workspaces use StorageClass {}", class.name_any()))
-}
-
-/// Sandboxes have no DNS, so a probe needs the address of the Service that `status.gateway` names.
-pub async fn gateway_address(cluster: &Cluster, run: &AgentRun) -> Result<std::net::IpAddr> {
-    let gateway = run.state().gateway.as_deref().unwrap_or_default();
-    let (namespace, name) =
-        gateway.split(':').next().and_then(|service| service.split_once('/')).context("status.gateway is malformed")?;
-    let service = call(Api::<Service>::namespaced(cluster.client.clone(), namespace).get(name)).await?;
-    let address = service.spec.and_then(|spec| spec.cluster_ip?.parse().ok());
-    address.with_context(|| format!("Service {name} has no cluster IP. Reinstall the chart"))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agentrun_crds::{AgentRun, AgentRunSpec, Limits, Phase, SandboxSpec};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
 
@@ -15,17 +15,6 @@ use crate::{follow, launch, render};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const MODEL_DEADLINE_SECONDS: i32 = 90;
-
-/// Tries the gateway's port for runners, which the policy allows, and its port for readers, which it doesn't.
-const NETWORK_SCRIPT: &str = r#"
-command -v bash >/dev/null && command -v timeout >/dev/null || exit 12
-reaches() { timeout "$3" bash -c ': </dev/tcp/$0/$1' "$1" "$2" 2>/dev/null; }
-reaches "$1" 8080 20 || exit 10
-if reaches "$1" 8081 3; then exit 11; fi
-"#;
-const ALLOWED_PORT_IS_CLOSED: i32 = 10;
-const FORBIDDEN_PORT_IS_OPEN: i32 = 11;
-const NO_BASH: i32 = 12;
 
 pub struct Probes<'a> {
     cluster: &'a Cluster,
@@ -54,11 +43,7 @@ impl<'a> Probes<'a> {
         report.add("Controller", Ok(format!("it serves namespace {}", self.cluster.namespace())))?;
         report.add("Gateway", self.gateway(&seen).await)?;
 
-        let address = installation::gateway_address(self.cluster, &seen).await;
-        let command = match &address {
-            Ok(address) => ["sh", "-c", NETWORK_SCRIPT, "probe", &address.to_string()].map(String::from).into(),
-            Err(_) => ["sh", "-c", ":"].map(String::from).into(),
-        };
+        let command = ["sh", "-c", ":"].map(String::from).into();
         let run = self.create(AgentRunSpec { command: Some(command), ..Default::default() }, None).await?;
         let run = self.wait(&run, self.timeout, |run| run.state().resolved.is_some() || is_stuck(run)).await?;
         let Some(resolved) = &run.state().resolved else {
@@ -74,16 +59,16 @@ impl<'a> Probes<'a> {
         }
 
         let run = self.wait(&run, self.timeout, is_stuck).await?;
+        if let Some(checked) = run.state().isolation.clone() {
+            let finding = if checked.verified { Ok(checked.message) } else { Err(anyhow!(checked.message)) };
+            if !report.add("Isolation", finding)? {
+                return Ok(());
+            }
+        }
         let code = run.state().result.as_ref().and_then(|result| result.exit_code);
         let ran = code.map(|_| "a program ran in it".into()).with_context(|| render::state(run.state()));
         if !report.add("Sandbox", ran)? {
             return Ok(());
-        }
-        match code {
-            Some(NO_BASH) => {
-                Report::print("unknown", "Network policy", "the probe needs an image with bash and timeout")?
-            }
-            _ => drop(report.add_if_allowed("Network policy", address.and_then(|_| enforcement(code)))?),
         }
         if let Some(model) = model {
             let finding = self.model(model).await;
@@ -174,19 +159,6 @@ impl<'a> Probes<'a> {
 /// It waits for something that only a person can put right.
 fn is_stuck(run: &AgentRun) -> bool {
     let reason = run.state().reason.as_deref().unwrap_or_default();
-    reason.ends_with("NotFound") || matches!(reason, "Invalid" | "ImagePullFailed" | "PodRejected" | "QuotaExceeded")
-}
-
-fn enforcement(exit_code: Option<i32>) -> Result<String> {
-    match exit_code.unwrap_or(-1) {
-        0 => Ok("a sandbox reaches the gateway's port for runners, and not its other port".into()),
-        FORBIDDEN_PORT_IS_OPEN => bail!(
-            "it is not enforced: a sandbox reached a port that its NetworkPolicy forbids. Use a network plugin that \
-             enforces policies, such as Calico or Cilium, and look for another policy in this namespace that allows all egress"
-        ),
-        ALLOWED_PORT_IS_CLOSED => bail!(
-            "a sandbox can't reach the gateway's port 8080. Allow that in the policies of the gateway's namespace"
-        ),
-        other => bail!("the probe ended with code {other}. Try it with the default image"),
-    }
+    reason.ends_with("NotFound")
+        || matches!(reason, "Invalid" | "ImagePullFailed" | "NotAllowed" | "PodRejected" | "QuotaExceeded")
 }

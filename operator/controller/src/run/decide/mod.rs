@@ -28,7 +28,7 @@ use crate::{child, identity, names, resolve};
 /// A runner reports its isolation check well within this time, unless it can't reach the gateway.
 const FIRST_WORD: SignedDuration = SignedDuration::from_secs(90);
 const UNHEARD: &str = "The runner has not been heard from. Check that the gateway is up, and that no NetworkPolicy \
-    in the gateway's namespace keeps sandbox pods from its port 8080.";
+    in the gateway's namespace keeps sandbox pods from its ports 8080 and 8082.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
