@@ -93,6 +93,27 @@ async fn a_restored_run_gets_its_ending_back_and_spends_nothing_even_after_a_pur
     .await;
 }
 
+#[tokio::test]
+async fn a_run_restored_midway_with_its_claim_carries_on() {
+    test(async |t| {
+        let turns = [bash("echo once >>ledger"), bash("cat ledger").held(), submit(agentrun_e2e::script::OUTPUT)];
+        // A claim that outlives its run stands for one that the backup restored.
+        t.scripted("half", turns, json!({"sandbox": {"workspace": {"retain": "Always"}}})).await;
+        t.requests("half", 2).await;
+        let first =
+            t.until("half", "to be stamped", |run: &AgentRun| run.annotations().contains_key(labels::DATA_ID)).await;
+        let backup = back_up_and_delete(t, "half").await;
+        t.until_no_pod(&first).await;
+        t.release("half", 1).await;
+
+        restore(t, "half", backup).await;
+        assert_eq!(t.answer("half").await, "once");
+        let copy = t.finished("half").await;
+        assert_eq!((copy.state().attempts, &copy.state().claim_name), (Some(2), &first.state().claim_name));
+    })
+    .await;
+}
+
 /// Takes every free page, with uploads of halving sizes. The run that names them keeps them.
 async fn fill(t: &Test) {
     let archives: Vec<_> = (12..22).rev().map(|power| vec![0; 1 << power]).collect();
