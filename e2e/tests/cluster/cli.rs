@@ -19,27 +19,27 @@ use tokio::process::{Child, Command};
 use crate::harness::{KEY, SECRET, Test, assert_contains, merged, restricted, setting, test, within};
 
 /// A person with an empty home folder, which is also where they work, and no variables of their own.
-struct User<'a> {
+pub struct User<'a> {
     test: &'a Test,
     home: TempDir,
 }
 
-struct Printed {
+pub struct Printed {
     code: Option<i32>,
-    out: String,
-    err: String,
+    pub out: String,
+    pub err: String,
 }
 
 impl<'a> User<'a> {
-    fn of(test: &'a Test) -> Self {
+    pub fn of(test: &'a Test) -> Self {
         Self { test, home: tempfile::tempdir().unwrap() }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
     }
 
-    fn write(&self, name: &str, text: &str) {
+    pub fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
     }
@@ -61,11 +61,11 @@ impl<'a> User<'a> {
             .expect("kubectl-agentrun must be on PATH: eval \"$(make -s env)\"")
     }
 
-    async fn ok(&self, words: &str, more: &[&str]) -> Printed {
+    pub async fn ok(&self, words: &str, more: &[&str]) -> Printed {
         finish(self.start(words, more), 0).await
     }
 
-    async fn fails(&self, words: &str, more: &[&str]) -> Printed {
+    pub async fn fails(&self, words: &str, more: &[&str]) -> Printed {
         finish(self.start(words, more), 1).await
     }
 

@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod api;
+mod batch_controls;
 mod batches;
 mod blocked;
 mod chaos;
