@@ -30,7 +30,7 @@ pub const MUTABLE_BATCH_FIELDS: &[&str] = &["budget", "cancel", "maxErrors", "pa
 #[kube(printcolumn = r#"{"name": "Score", "type": "string", "jsonPath": ".status.meanScore"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
 pub struct AgentBatchSpec {
-    /// The items. Without a dataset there is one item with no fields, which suits samples of a fork.
+    /// The items. Without a dataset there is one item with no fields.
     pub dataset: Option<Dataset>,
     /// An AgentRun's spec. In its strings $(item.FIELD) becomes that field of the item, $(item) the whole item as
     /// JSON, and $(sample) the sample's number from 0. $$( is a literal $(.

@@ -79,9 +79,7 @@ spec:
                   results that it has.
                 type: boolean
               dataset:
-                description: >-
-                  The items. Without a dataset there is one item with no fields, which suits
-                  samples of a fork.
+                description: The items. Without a dataset there is one item with no fields.
                 properties:
                   configMap:
                     description: A file in a ConfigMap.

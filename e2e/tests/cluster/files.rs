@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
 
-use crate::harness::{Test, assert_contains, refusal, setting, test};
+use crate::harness::{Test, assert_contains, exclusive, refusal, setting, test};
 
 async fn waits_without_a_pod(t: &Test, name: &str, reason: &str) -> AgentRun {
     let shows = |run: &AgentRun| run.state().reason.as_deref() == Some(reason);
@@ -98,7 +98,8 @@ async fn an_existing_claim_outlives_its_run_and_another_mounts_it_read_only() {
 /// The runner's memory limit is a quarter of the file, so it can't pass by holding the file whole.
 #[tokio::test]
 async fn a_gibibyte_goes_out_of_one_run_and_into_the_next() {
-    test(async |t| {
+    // It takes both cores, and would starve or be starved by its neighbours.
+    exclusive(json!({}), async |t| {
         let sandbox = json!({"image": setting("AGENTRUN_SANDBOX_IMAGE"), "workspace": {"size": "3Gi"}});
         let hash = "import hashlib, sys; print(hashlib.file_digest(open(sys.argv[1], 'rb'), 'sha256').hexdigest())";
         let fill = "import os; b = os.urandom(2**20 - 8); \

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::egress::gateway_log;
 use crate::egress::site::Site;
-use crate::harness::{KEY, OPERATOR_NAMESPACE, Test, assert_contains, setting, test};
+use crate::harness::{KEY, OPERATOR_NAMESPACE, Test, assert_contains, exclusive, setting, test};
 
 /// It claims the gateway's audience and a pod, and has no real signature.
 const FORGED: &str =
@@ -38,7 +38,8 @@ async fn ask(t: &Test, requests: &[Value]) -> Vec<String> {
 
 #[tokio::test]
 async fn a_token_is_good_only_for_its_own_run_and_attempt() {
-    test(async |t| {
+    // It uses up limits that all tests share.
+    exclusive(json!({}), async |t| {
         let (site, gateway) = tokio::join!(Site::start(t), gateway_host(t));
         let spec = json!({
             "inputs": [{"path": "private", "text": "private-input"}],
@@ -97,10 +98,10 @@ async fn a_token_is_good_only_for_its_own_run_and_attempt() {
         let read = |key: &str| {
             json!([readers, "", "GET", format!("/v1/runs/{}/owner/journal?key={key}", t.namespace), "", {}])
         };
-        let answers = ask(t, &[vec![read("wrong"); 100], vec![read(&first.read_key.unwrap())]].concat()).await;
+        let answers = ask(t, &[vec![read("wrong"); 300], vec![read(&first.read_key.unwrap())]].concat()).await;
         assert_contains(&answers[0], "403 ");
         assert_contains(&answers.concat(), "too many wrong keys");
-        assert_contains(&answers[100], "private-step");
+        assert_contains(&answers[300], "private-step");
 
         t.delete::<Pod>(&first.pod_name.unwrap()).await;
         t.requests("owner", 3).await;

@@ -54,12 +54,15 @@ async fn tokens_and_cost_end_a_run_with_their_own_reasons() {
             ("cost", json!({"maxCostUSD": "0.2"}), "CostLimit"),
         ];
         for (name, limits, _) in &budgets {
-            let model = t.script(name, [bash(DRAFT), bash("true").expecting("last step")]).await;
+            let model = t.script(name, [bash(DRAFT), bash("true")]).await;
             t.run(name, json!({"model": merged(model, pricing.clone()), "limits": limits})).await;
         }
         for (name, _, reason) in budgets {
             assert_eq!(kept(&t.ends(name, Phase::Failed, reason).await), (Some("41"), Some(1)));
-            assert_eq!(t.requests(name, 0).await.len(), 2);
+            let requests = t.requests(name, 0).await;
+            assert_eq!(requests.len(), 2);
+            // The scripted usage is far below the prompt's real size, so the warning may come before either call.
+            crate::harness::assert_contains(&json!(requests[1]).to_string(), "last step");
         }
     })
     .await;

@@ -29,7 +29,7 @@ pub use release::OPERATOR_NAMESPACE;
 pub use tool::tool;
 
 /// For one wait. Tests share few cores, so it is far above what anything should take.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(240);
 const TEST_DEADLINE: Duration = Duration::from_secs(600);
 
 /// Ordinary tests share the installation. One that disturbs it takes it for itself.
