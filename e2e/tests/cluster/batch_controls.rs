@@ -57,7 +57,8 @@ async fn an_uploaded_csv_is_run_within_its_budget_and_read_back_with_the_cli() {
             }),
         )
         .await;
-        assert_contains(&user.fails("upload abatch/eval .", &[]).await.err, "names no upload");
+        fs::write(user.path("other.csv"), "id\nother\n").unwrap();
+        assert_contains(&user.fails("upload abatch/eval other.csv", &[]).await.err, "names no upload");
         user.ok("upload abatch/eval items.csv", &[]).await;
         let steered = async {
             assert_eq!(pauses(t, "eval", "Suspended").await, Some(0));
