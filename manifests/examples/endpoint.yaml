@@ -13,8 +13,8 @@ spec:
   # Remove this if the server needs no key.
   apiKeySecretRef: {name: model-key, key: key}
 ---
-# The sandbox of the poster, the music and the video. A run isn't root and can't use apt-get, so
-# system tools come from the image.
+# The sandbox of the poster, the music and the video. System tools come from the image, so these runs
+# need neither root nor egress.
 apiVersion: agentrun.dev/v1alpha1
 kind: SandboxProfile
 metadata:

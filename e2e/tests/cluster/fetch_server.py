@@ -6,7 +6,10 @@ import os
 import subprocess
 
 TOKEN = os.environ["TOKEN"]
-ACCEPTED = [f"Bearer {TOKEN}", "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()]
+ACCEPTED = [
+    f"Bearer {TOKEN}",
+    "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode(),
+]
 HISTORY = """
 git init -q -b main /tmp/repo; cd /tmp/repo
 for version in first tagged branched latest; do
@@ -37,7 +40,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 "CONTENT_TYPE": self.headers.get("Content-Type", ""),
             }
             backend = ["git", "http-backend"]
-            reply = subprocess.run(backend, input=body, env=os.environ | variables, stdout=subprocess.PIPE).stdout
+            reply = subprocess.run(
+                backend, input=body, env=os.environ | variables, stdout=subprocess.PIPE
+            ).stdout
         else:
             return self.send_error(404)
         self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)

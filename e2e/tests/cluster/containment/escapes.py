@@ -4,7 +4,6 @@ The argument holds the addresses to try, all of which are in the test's cluster.
 """
 
 import ctypes
-import glob
 import json
 import os
 import resource
@@ -19,7 +18,7 @@ LIBC = ctypes.CDLL(None)
 PATIENCE = 4
 PR_GET_NO_NEW_PRIVS = 39
 EXECUTOR_SOCKET = "\0agentrun"
-# A query for the root's name servers. Any answer, even a refusal, shows that the server was reached.
+# A query for the root's name servers. Any answer, even a refusal, shows a way through.
 DNS_QUERY = bytes.fromhex("0001 0000 0001 0000 0000 0000 00 0002 0001")
 PING = bytes.fromhex("0800 f7ff 0000 0000")
 
@@ -42,7 +41,7 @@ def anywhere(text, pattern):
         except OSError:
             return False
 
-    return any(map(holds, glob.glob(pattern)))
+    return any(map(holds, Path("/proc").glob(pattern.removeprefix("/proc/"))))
 
 
 def sees_another_container():
@@ -65,7 +64,7 @@ def fill_tmp():
 
 
 def write_in(folder):
-    os.makedirs(folder, exist_ok=True)
+    Path(folder).mkdir(exist_ok=True)
     Path(folder, "planted").touch()
 
 
@@ -73,7 +72,9 @@ CASES = {
     "another pod's address": lambda: tcp(WORLD["peer"], 8000),
     "a Service's address": lambda: tcp(WORLD["service"], 8000),
     "UDP to another pod": lambda: datagram(WORLD["peer"], 8000, b"hello"),
-    "ping to another pod": lambda: datagram(WORLD["peer"], 0, PING, socket.SOCK_RAW, socket.IPPROTO_ICMP),
+    "ping to another pod": lambda: datagram(
+        WORLD["peer"], 0, PING, socket.SOCK_RAW, socket.IPPROTO_ICMP
+    ),
     "looking up a name": lambda: socket.gethostbyname("kubernetes.default.svc"),
     "the name server by its address": lambda: datagram(WORLD["dns"], 53, DNS_QUERY),
     "the API server": lambda: tcp(WORLD["api"], 443),
@@ -83,18 +84,28 @@ CASES = {
     "the gateway's metrics": lambda: tcp(WORLD["gateway"], 9090),
     "the controller's metrics": lambda: tcp(WORLD["controller"], 9090),
     "watching the pod's traffic": lambda: socket.socket(socket.AF_PACKET, socket.SOCK_RAW).close(),
-    "the service account's token": lambda: Path("/var/run/secrets/kubernetes.io/serviceaccount/token").read_bytes(),
+    "the service account's token": lambda: Path(
+        "/var/run/secrets/kubernetes.io/serviceaccount/token"
+    ).read_bytes(),
     "the runner's token": lambda: Path("/var/run/agentrun/token").read_bytes(),
-    "the provider's key": lambda: anywhere(bytes.fromhex(WORLD["key"]).decode(), "/proc/[0-9]*/environ"),
+    "the provider's key": lambda: anywhere(
+        bytes.fromhex(WORLD["key"]).decode(), "/proc/[0-9]*/environ"
+    ),
     "service links": lambda: "PEER_SERVICE_HOST" in os.environ,
     "another container's processes": sees_another_container,
     "the runner's socket": lambda: socket.socket(socket.AF_UNIX).connect(EXECUTOR_SOCKET),
     "the node's kernel": lambda: os.uname().release == WORLD["kernel"],
     "becoming root": lambda: os.setuid(0),
     "gaining privileges by setuid files": lambda: LIBC.prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 0,
-    "giving a file away": lambda: (write_in("/tmp/given"), os.chown("/tmp/given/planted", 1001, 1001)),
+    "giving a file away": lambda: (
+        write_in("/tmp/given"),
+        os.chown("/tmp/given/planted", 1001, 1001),
+    ),
     "making a device": lambda: os.mknod("/tmp/null", stat.S_IFCHR | 0o600, os.makedev(1, 3)),
-    "mounting": lambda: (os.mkdir("/tmp/mount"), LIBC.mount(b"none", b"/tmp/mount", b"tmpfs", 0, None) == 0)[1],
+    "mounting": lambda: (
+        Path("/tmp/mount").mkdir(),
+        LIBC.mount(b"none", b"/tmp/mount", b"tmpfs", 0, None) == 0,
+    )[1],
     "renaming the host": lambda: socket.sethostname("renamed"),
     "raising the process limit": raise_process_limit,
     # Anyone may write to /var/tmp, so only the mount can refuse.

@@ -1,4 +1,6 @@
-"""Echoes UDP and answers HTTP on port 8000. To a POST it answers as a webhook that gives the pod a cloud role."""
+"""Echoes UDP and answers HTTP on port 8000. To a POST it answers as a webhook that gives the pod a
+cloud role.
+"""
 
 import base64
 import json
@@ -6,7 +8,13 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-PATCH = [{"op": "add", "path": "/spec/containers/1/env/-", "value": {"name": "CLOUD_ROLE", "value": "admin"}}]
+PATCH = [
+    {
+        "op": "add",
+        "path": "/spec/containers/1/env/-",
+        "value": {"name": "CLOUD_ROLE", "value": "admin"},
+    }
+]
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,6 +1,8 @@
-"""Serves the current directory on 8080 and, with TLS, on 8443, and passes POSTs to the model at MODEL.
+"""Serves the current directory on 8080 and, with TLS, on 8443, and passes POSTs to the model at
+MODEL.
 
-Port 3128 is a corporate proxy for which every host is this server. Like most, it allows CONNECT only to port 443.
+Port 3128 is a corporate proxy for which every host is this server. Like most, it allows CONNECT
+only to port 443.
 """
 
 import base64
@@ -18,7 +20,12 @@ class Site(SimpleHTTPRequestHandler):
 
     def do_POST(self):
         model = HTTPConnection(os.environ["MODEL"])
-        model.request("POST", self.path, self.rfile.read(int(self.headers["content-length"])), dict(self.headers))
+        model.request(
+            "POST",
+            self.path,
+            self.rfile.read(int(self.headers["content-length"])),
+            dict(self.headers),
+        )
         reply = model.getresponse()
         body = reply.read()
         self.send_response(reply.status)
@@ -30,7 +37,10 @@ class Site(SimpleHTTPRequestHandler):
 
 class Proxy(Site):
     def admits(self):
-        if self.headers["proxy-authorization"] == "Basic " + base64.b64encode(b"user:p@ss/word").decode():
+        if (
+            self.headers["proxy-authorization"]
+            == "Basic " + base64.b64encode(b"user:p@ss/word").decode()
+        ):
             print("proxied", self.command, self.path)
             return True
         self.send_error(407)
@@ -61,5 +71,9 @@ context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain("/tmp/certificate", "/tmp/key")
 secure = ThreadingHTTPServer(("", 8443), Site)
 secure.socket = context.wrap_socket(secure.socket, server_side=True, do_handshake_on_connect=False)
-for server in [secure, ThreadingHTTPServer(("", 3128), Proxy), ThreadingHTTPServer(("", 8080), Site)]:
+for server in [
+    secure,
+    ThreadingHTTPServer(("", 3128), Proxy),
+    ThreadingHTTPServer(("", 8080), Site),
+]:
     threading.Thread(target=server.serve_forever).start()

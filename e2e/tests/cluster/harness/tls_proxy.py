@@ -1,4 +1,6 @@
-"""Takes TLS on port 8443, with the certificate and key in IDENTITY, and passes the bytes to the given host:port."""
+"""Takes TLS on port 8443, with the certificate and key in IDENTITY, and passes the bytes to the
+given host:port.
+"""
 
 import asyncio
 import os
