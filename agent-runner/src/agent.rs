@@ -8,14 +8,14 @@ mod step;
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use agentrun_protocol::assignment;
 use agentrun_protocol::journal::{Event, Outcome};
 use agentrun_protocol::message::Task;
 use agentrun_protocol::patterns::Patterns;
+use agentrun_protocol::{Blame, Reason, assignment};
 use anyhow::Result;
 
 use self::shell::Shell;
-use crate::conversation::{Conclusion, Next, failed};
+use crate::conversation::{Conclusion, Next, failed, succeeded};
 use crate::journal::{self, Journal};
 use crate::meter::{Flow, Meter};
 use crate::tools::{Output, Toolbox};
@@ -45,7 +45,7 @@ pub async fn run(attempt: Attempt<'_>, spec: &assignment::Agent, journal: &mut J
     };
     let patterns = match spec.approval.as_deref().map(Patterns::compile).transpose() {
         Ok(patterns) => patterns,
-        Err(message) => return Ok(failed("InvalidSpec", message)),
+        Err(message) => return Ok(failed(Reason::InvalidSpec, message).by(Blame::User)),
     };
     let meter = Meter::new(attempt.client, &spec.model, attempt.controls);
     let restarted = journal.conversation().progress().ran_command;
@@ -109,19 +109,26 @@ impl Agent<'_> {
             Conclusion::Prose { last_chance, cut_short } => (false, last_chance, cut_short, None),
         };
         let (reason, message) = match submitted {
-            true => ("Submitted", "The model submitted its work."),
-            false => ("Answered", "The model answered without calling submit."),
+            true => (Reason::Submitted, "The model submitted its work."),
+            false => (Reason::Answered, "The model answered without calling submit."),
         };
         let file_only = self.spec.answer_from_file;
         let (given, prose) = if file_only { (None, None) } else { (given, self.journal.conversation().prose()) };
         Ok(Break(match answer::find(self.attempt, &self.toolbox, given, prose).await? {
             Ok(None) if cut_short => {
-                failed("NoAnswer", "The output limit cut the model's replies short. Raise model.maxOutputTokens.")
+                failed(Reason::NoAnswer, "The output limit cut the model's replies short. Raise model.maxOutputTokens.")
+                    .by(Blame::Agent)
             }
-            Ok(None) if !submitted && file_only => failed("NoAnswer", "The model stopped without writing answer.txt."),
-            Ok(None) if !submitted => failed("NoAnswer", "The model's replies held neither text nor a tool call."),
-            Ok(answer) => Outcome { succeeded: true, answer, ..failed(reason, message) },
-            Err(misfit) if last_chance => failed("InvalidAnswer", format!("The last answer was refused. {misfit}")),
+            Ok(None) if !submitted && file_only => {
+                failed(Reason::NoAnswer, "The model stopped without writing answer.txt.").by(Blame::Agent)
+            }
+            Ok(None) if !submitted => {
+                failed(Reason::NoAnswer, "The model's replies held neither text nor a tool call.").by(Blame::Agent)
+            }
+            Ok(answer) => succeeded(reason, message, answer),
+            Err(misfit) if last_chance => {
+                failed(Reason::InvalidAnswer, format!("The last answer was refused. {misfit}")).by(Blame::Agent)
+            }
             Err(misfit) => {
                 self.note(prompts::not_accepted(&misfit));
                 return Ok(Continue(()));

@@ -65,7 +65,7 @@ impl Controls {
         loop {
             let assignment::Controls { stop, limits, .. } = changes.borrow_and_update().clone();
             if let Some(stop) = stop {
-                return failed(&stop.reason, stop.message);
+                return failed(stop.reason, stop.message).by(stop.blame);
             }
             let now = Timestamp::now();
             if let Some(outcome) = limits::overdue(&limits, now) {

@@ -8,6 +8,7 @@ mod user;
 
 use agentrun_protocol::journal::{Event, Outcome, Summary};
 use agentrun_protocol::message::{Reply, Task, ToolCall, ToolResult};
+use agentrun_protocol::{Blame, Reason};
 
 pub use self::consent::Consent;
 pub use self::next::{Conclusion, Next};
@@ -50,13 +51,21 @@ impl Conversation {
         self.summary.apply(&event);
         let withheld = self.consent.is_withheld();
         self.consent.apply(&event);
+        self.progress.acted |= match &event {
+            Event::Reply(reply) => reply.calls.iter().any(tools::has_effects),
+            Event::Started { .. } | Event::Decided { approved: true, .. } => true,
+            _ => false,
+        };
         match event {
-            Event::Restarted { .. } => {
-                let Self { summary, pace, progress: Progress { fork, inputs, .. }, .. } = std::mem::take(self);
+            Event::Opened => self.progress.acted = false,
+            Event::Restarted { blame, .. } => {
+                let Self { summary, pace, progress: Progress { fork, inputs, set_back_by, .. }, .. } =
+                    std::mem::take(self);
+                let set_back_by = set_back_by.or((blame != Blame::Agent).then_some(blame));
                 *self = Self {
                     summary,
                     pace,
-                    progress: Progress { fork, inputs, ..Progress::default() },
+                    progress: Progress { fork, inputs, set_back_by, ..Progress::default() },
                     ..Self::default()
                 };
             }
@@ -232,8 +241,13 @@ fn results(turns: &[Turn]) -> impl Iterator<Item = &ToolResult> {
     turns.iter().filter_map(|turn| if let Turn::Result(result) = turn { Some(result) } else { None })
 }
 
-pub fn failed(reason: &str, message: impl Into<String>) -> Outcome {
-    Outcome { succeeded: false, reason: reason.into(), message: message.into(), ..Outcome::default() }
+/// It has no blame yet, and so no score: see [`Outcome::by`].
+pub fn failed(reason: Reason, message: impl Into<String>) -> Outcome {
+    Outcome { reason, message: message.into(), ..Outcome::default() }
+}
+
+pub fn succeeded(reason: Reason, message: impl Into<String>, answer: Option<String>) -> Outcome {
+    Outcome { succeeded: true, answer, ..failed(reason, message).by(Blame::Agent) }
 }
 
 #[cfg(test)]

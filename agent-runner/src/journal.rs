@@ -119,7 +119,7 @@ impl Journal {
 
     /// Appends the run's ending, and waits until it is stored or can't be.
     pub async fn end(&mut self, outcome: Outcome, writer: &mut Writer) -> Result<()> {
-        tracing::info!(outcome.succeeded, outcome.reason, "the run ended");
+        tracing::info!(outcome.succeeded, %outcome.reason, ?outcome.blame, "the run ended");
         self.append(Event::Ended(outcome));
         tokio::select! {
             biased;

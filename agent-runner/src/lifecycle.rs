@@ -24,6 +24,11 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// The kubelet keeps 4 KiB of a termination message.
 const MAX_CAUSE_BYTES: usize = 2048;
 
+/// Only the runner knows whether there was any code in the sandbox that could have brought it down.
+#[derive(Debug, thiserror::Error)]
+#[error("the agent's code had run")]
+struct InUse;
+
 pub fn main() -> ExitCode {
     // Every task runs on this thread, so all their logs fall within the span.
     let span = tracing::info_span!("runner", run = tracing::field::Empty, attempt = tracing::field::Empty).entered();
@@ -38,6 +43,7 @@ pub fn main() -> ExitCode {
     }
     match error {
         _ if error.is::<standby::NotIsolated>() => pod::EXIT_NOT_ISOLATED.into(),
+        _ if error.is::<InUse>() => pod::EXIT_SANDBOX_LOST_IN_USE.into(),
         _ if error.is::<sandbox::Lost>() => pod::EXIT_SANDBOX_LOST.into(),
         _ => ExitCode::FAILURE,
     }
@@ -84,7 +90,8 @@ async fn attempt(span: &Span) -> Result<()> {
         Ok(outcome) => outcome,
         Err(cause) => {
             flush_before_exit(&journal).await;
-            return Err(cause);
+            let in_use = cause.is::<sandbox::Lost>() && journal.conversation().progress().acted;
+            return Err(if in_use { cause.context(InUse) } else { cause });
         }
     };
 

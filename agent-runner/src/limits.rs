@@ -4,12 +4,20 @@ use std::time::Duration;
 
 use agentrun_protocol::assignment::Limits;
 use agentrun_protocol::journal::{Outcome, Summary};
+use agentrun_protocol::{Blame, Reason};
 use jiff::Timestamp;
 
 use crate::conversation::{Conversation, failed};
 
 /// The reasons of runs that were cut off with their work in hand.
-pub const REASONS: [&str; 6] = ["StepLimit", "TokenLimit", "CostLimit", "DeadlineExceeded", "Delayed", "ContextFull"];
+pub const REASONS: [Reason; 6] = [
+    Reason::StepLimit,
+    Reason::TokenLimit,
+    Reason::CostLimit,
+    Reason::DeadlineExceeded,
+    Reason::Delayed,
+    Reason::ContextFull,
+];
 
 /// How every warning starts. The rest of its heading names the limit and its value, so the journal shows what the
 /// model has been told, and a limit that changes is a new matter.
@@ -26,7 +34,9 @@ pub fn reached(limits: &Limits, conversation: &Conversation, now: Timestamp) -> 
     let unpriced = limits.max_cost_usd.is_some() && summary.steps > 0 && conversation.pace().usage.cost_usd.is_none();
     let message = "limits.maxCostUSD can't be kept, because the provider reports no cost. \
         Set pricing on the model or its endpoint.";
-    spent(limits, summary).or_else(|| unpriced.then(|| failed("CostLimit", message))).or_else(|| overdue(limits, now))
+    spent(limits, summary)
+        .or_else(|| unpriced.then(|| failed(Reason::CostLimit, message).by(Blame::User)))
+        .or_else(|| overdue(limits, now))
 }
 
 /// The limit on steps, tokens or cost that these totals have used up.
@@ -35,25 +45,29 @@ pub fn spent(limits: &Limits, summary: &Summary) -> Option<Outcome> {
     if summary.steps >= limits.max_steps {
         let span = if summary.inbox_read > 0 { ", which counts all the turns of a conversation" } else { "" };
         let message = format!("The run needed more model calls than limits.maxSteps ({}){span}.", limits.max_steps);
-        return Some(failed("StepLimit", message));
+        return Some(failed(Reason::StepLimit, message).by(Blame::Agent));
     }
     if let Some(max) = limits.max_total_tokens.filter(|max| tokens >= *max) {
-        return Some(failed("TokenLimit", format!("The run used {tokens} tokens; limits.maxTotalTokens is {max}.")));
+        return Some(
+            failed(Reason::TokenLimit, format!("The run used {tokens} tokens; limits.maxTotalTokens is {max}."))
+                .by(Blame::Agent),
+        );
     }
     let max = limits.max_cost_usd.filter(|max| cost >= *max)?;
-    Some(failed("CostLimit", format!("The run cost ${cost:.4}; limits.maxCostUSD is {max}.")))
+    Some(failed(Reason::CostLimit, format!("The run cost ${cost:.4}; limits.maxCostUSD is {max}.")).by(Blame::Agent))
 }
 
 pub fn overdue(limits: &Limits, now: Timestamp) -> Option<Outcome> {
     let passed = limits.deadline.filter(|deadline| *deadline <= now);
-    passed.map(|_| failed("DeadlineExceeded", "The run took longer than limits.deadlineSeconds."))
+    passed
+        .map(|_| failed(Reason::DeadlineExceeded, "The run took longer than limits.deadlineSeconds.").by(Blame::Agent))
 }
 
 /// A deadline is the agent's to answer for only if the agent had the time: if it `waited` for less than a twentieth
 /// of what `elapsed`, or for a few seconds of a short run.
 pub fn excuse(outcome: Outcome, waited: Duration, elapsed: Duration) -> Outcome {
     let slack = (elapsed / 2).clamp(Duration::from_secs(1), Duration::from_secs(5)).max(elapsed / 20);
-    if outcome.reason != "DeadlineExceeded" || waited < slack {
+    if outcome.reason != Reason::DeadlineExceeded || waited < slack {
         return outcome;
     }
     let message = format!(
@@ -61,7 +75,7 @@ pub fn excuse(outcome: Outcome, waited: Duration, elapsed: Duration) -> Outcome 
         outcome.message,
         waited.min(elapsed).as_secs()
     );
-    Outcome { reason: "Delayed".into(), message, ..outcome }
+    Outcome { reason: Reason::Delayed, message, ..outcome }.by(Blame::Platform)
 }
 
 /// What the model should hear before its next step, and has not heard yet.

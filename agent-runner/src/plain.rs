@@ -6,11 +6,11 @@ use agentrun_protocol::assignment::{Agent, Assignment};
 use agentrun_protocol::client::Client;
 use agentrun_protocol::journal::{Event, Outcome};
 use agentrun_protocol::message::Reply;
-use agentrun_protocol::text;
+use agentrun_protocol::{Blame, Reason, text};
 use anyhow::Result;
 
 use crate::controls::Controls;
-use crate::conversation::{Turn, failed};
+use crate::conversation::{Turn, failed, succeeded};
 use crate::journal::{self, Journal};
 use crate::meter::Meter;
 use crate::tools::Schema;
@@ -30,7 +30,7 @@ pub async fn run(
 ) -> Result<Outcome> {
     let schema = match spec.answer_schema.as_ref().map(Schema::compile).transpose() {
         Ok(schema) => schema,
-        Err(why) => return Ok(failed("InvalidSpec", why)),
+        Err(why) => return Ok(failed(Reason::InvalidSpec, why).by(Blame::User)),
     };
     if journal.conversation().task().is_none() {
         let shown = if prompts::shows_inputs(spec) { &assignment.inputs[..] } else { &[] };
@@ -41,7 +41,7 @@ pub async fn run(
         let task =
             prompts::plain_task(&assignment.workspace, spec, &inputs, schema.as_ref().map(Schema::prompt_section));
         let Some(task) = task.map(Event::Task).filter(journal::fits) else {
-            return Ok(failed("ContextFull", TOO_LONG));
+            return Ok(failed(Reason::ContextFull, TOO_LONG).by(Blame::Agent));
         };
         journal.append(task);
     }
@@ -54,17 +54,22 @@ pub async fn run(
                 Err(misfit) if conversation.summary().steps < MAX_REPLIES => {
                     journal.append(Event::Note { text: misfit })
                 }
-                Err(misfit) => return Ok(failed("InvalidAnswer", format!("The last answer was refused. {misfit}"))),
+                Err(misfit) => {
+                    return Ok(failed(Reason::InvalidAnswer, format!("The last answer was refused. {misfit}"))
+                        .by(Blame::Agent));
+                }
             }
         }
         if journal.conversation().size().is_full(spec.model.context_tokens) {
-            return Ok(failed("ContextFull", TOO_LONG));
+            return Ok(failed(Reason::ContextFull, TOO_LONG).by(Blame::Agent));
         }
         match meter.step(journal).await? {
             Break(outcome) => return Ok(outcome),
             Continue(Ok(())) => {}
-            Continue(Err(model::Error::ContextFull(_))) => return Ok(failed("ContextFull", TOO_LONG)),
-            Continue(Err(error)) => return Ok(failed("ModelError", error.to_string())),
+            Continue(Err(model::Error::ContextFull(_))) => {
+                return Ok(failed(Reason::ContextFull, TOO_LONG).by(Blame::Agent));
+            }
+            Continue(Err(error)) => return Ok(failed(Reason::ModelError, error.to_string()).by(Blame::Provider)),
         }
     }
 }
@@ -75,13 +80,13 @@ fn conclude(reply: &Reply, schema: Option<&Schema>) -> Result<Outcome, String> {
     if reply.truncated {
         let answer = (!text.is_empty() && schema.is_none()).then(|| text.into());
         let message = "The output limit cut the model's reply short. Raise model.maxOutputTokens.";
-        return Ok(Outcome { answer, ..failed("OutputLimit", message) });
+        return Ok(Outcome { answer, ..failed(Reason::OutputLimit, message).by(Blame::Agent) });
     }
     if text.is_empty() {
-        return Ok(failed("NoAnswer", "The model's reply held no text."));
+        return Ok(failed(Reason::NoAnswer, "The model's reply held no text.").by(Blame::Agent));
     }
     let answer = schema.map_or_else(|| Ok(text.into()), |schema| schema.check(text))?;
-    Ok(Outcome { succeeded: true, answer: Some(answer), ..failed("Answered", "The model answered.") })
+    Ok(succeeded(Reason::Answered, "The model answered.", Some(answer)))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 use agentrun_protocol::assignment::{Assignment, Work};
 use agentrun_protocol::client::Client;
 use agentrun_protocol::journal::{Event, Outcome};
+use agentrun_protocol::{Blame, Reason};
 use anyhow::Result;
 
 use crate::controls::Controls;
@@ -39,7 +40,8 @@ impl Attempt<'_> {
     async fn work_and_save(self, journal: &mut Journal) -> Result<Outcome> {
         let conversation = journal.conversation();
         if self.restarts(conversation) {
-            journal.append(Event::Restarted { cause: self.interruption().into() });
+            journal
+                .append(Event::Restarted { cause: self.interruption().into(), blame: self.assignment.interrupted_by });
         }
         let conversation = journal.conversation();
         let files_lost = self.files_lost(conversation);
@@ -68,10 +70,13 @@ impl Attempt<'_> {
         }
         if files_lost {
             let lost = || Err("the ephemeral workspace went with the pod".into());
-            return Ok(with_files(outcome, lost(), if workspace.save { lost() } else { Ok(None) }));
+            let saved = if workspace.save { lost() } else { Ok(None) };
+            // A failure that destroyed its own files has earned what they are now worth.
+            let blame = if outcome.succeeded { Blame::Unknown } else { self.assignment.interrupted_by };
+            return Ok(with_files(outcome, lost(), saved, blame));
         }
         if let Work::Agent(spec) = &self.assignment.work
-            && limits::REASONS.contains(&outcome.reason.as_str())
+            && limits::REASONS.contains(&outcome.reason)
         {
             outcome.answer = answer::salvage(self, spec).await?;
         }
@@ -86,7 +91,7 @@ impl Attempt<'_> {
             (true, false) => Err("the copy of its parent's was not complete".into()),
             (true, true) => transfer::save(self.client, self.sandbox, self.assignment).await?,
         };
-        Ok(with_files(outcome, outputs, saved))
+        Ok(with_files(outcome, outputs, saved, Blame::Unknown))
     }
 
     fn files_lost(&self, conversation: &Conversation) -> bool {
@@ -117,7 +122,8 @@ impl Attempt<'_> {
             let rule = if progress.started_program { "A program is never run twice" } else { "It can't go on" };
             let why = self.interruption();
             let message = format!("The run was interrupted: {why}. {rule}, unless spec.onInterruption is Restart.");
-            return Ok(failed(if self.assignment.crashed { "Crashed" } else { "Interrupted" }, message));
+            let reason = if self.assignment.crashed { Reason::Crashed } else { Reason::Interrupted };
+            return Ok(failed(reason, message).by(self.assignment.interrupted_by));
         }
         let (copied, staged) = (progress.fork.is_some(), progress.inputs.is_some());
         if workspace.origin.is_some() && (!copied || workspace.ephemeral) {
@@ -143,18 +149,22 @@ impl Attempt<'_> {
     }
 }
 
-/// A success whose files can't be kept is a failure, since whatever comes next relies on them.
-fn with_files(mut outcome: Outcome, outputs: Kept, workspace: Kept) -> Outcome {
-    let mut keep = |kept: Kept, reason: &str, subject: &str| {
+/// A success whose files can't be kept is a failure, since whatever comes next relies on them. Whatever the
+/// ending, it is then `lost_by`'s doing, or a scorer would judge the agent by an empty folder.
+fn with_files(mut outcome: Outcome, outputs: Kept, workspace: Kept, lost_by: Blame) -> Outcome {
+    let mut keep = |kept: Kept, reason: Reason, subject: &str| {
         kept.unwrap_or_else(|why| {
             if std::mem::take(&mut outcome.succeeded) {
-                outcome.reason = reason.into();
+                outcome.reason = reason;
+            }
+            if outcome.blame.is_agents(&outcome.reason) {
+                outcome.blame = lost_by;
             }
             outcome.message = format!("{}. {subject} not saved: {why}.", outcome.message.trim_end_matches('.'));
             None
         })
     };
-    let outputs = keep(outputs, "OutputFailed", "The outputs were");
-    let workspace = keep(workspace, "SaveFailed", "The workspace was");
+    let outputs = keep(outputs, Reason::OutputFailed, "The outputs were");
+    let workspace = keep(workspace, Reason::SaveFailed, "The workspace was");
     Outcome { outputs, workspace, ..outcome }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use agentrun_protocol::assignment::{Tickets, Work};
 use agentrun_protocol::client::Client;
+use agentrun_protocol::{Blame, Reason};
 use anyhow::{Error, Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -99,7 +100,7 @@ async fn attempt(client: &Client) -> Result<()> {
         cause = writer.failed() => return Err(cause),
         outcome = controls.stopped() => outcome,
         outcome = plain::run(client, &assignment, spec, &controls, &mut journal) => {
-            outcome.unwrap_or_else(|error| failed("WorkerFailed", format!("The worker could not go on: {error:#}")))
+            outcome.unwrap_or_else(|error| failed(Reason::WorkerFailed, format!("The worker could not go on: {error:#}")).by(Blame::Platform))
         }
         cause = controls.follow(client) => return Err(cause),
     };

@@ -9,7 +9,7 @@ use serde_with_macros::skip_serializing_none;
 
 use crate::common::{DATA_KEY, OBJECT_NAME, any_object, relative_path_rule, rule};
 use crate::files::FETCHABLE;
-use crate::{Decimal, Phase, SecretKeyRef, Upload};
+use crate::{Decimal, Phase, Reason, SecretKeyRef, Upload};
 
 /// The fields of a batch's spec that may change after creation.
 pub const MUTABLE_BATCH_FIELDS: &[&str] = &["budget", "cancel", "maxErrors", "parallelism", "retries", "suspend"];
@@ -156,7 +156,8 @@ pub struct AgentBatchStatus {
     /// Where the batch stands. Succeeded and Failed are final, unless spec.retries is raised.
     pub phase: Option<Phase>,
     /// One word for why the batch is in its phase.
-    pub reason: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub reason: Option<Reason>,
     /// The reason in a sentence, with the fix where there is one.
     pub message: Option<String>,
     /// The generation of the spec that this status describes; -1 until the controller has seen the batch.

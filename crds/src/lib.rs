@@ -20,6 +20,7 @@ mod score;
 mod status;
 
 pub use agent::*;
+pub use agentrun_reason::{Blame, Kind as ReasonKind, Reason};
 pub use batch::*;
 pub use common::*;
 pub use definitions::definitions;

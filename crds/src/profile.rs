@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
-use crate::SandboxSettings;
 use crate::common::rule;
+use crate::{Reason, SandboxSettings};
 
 /// Sandbox settings for the runs of one namespace to share.
 #[skip_serializing_none]
@@ -45,7 +45,8 @@ pub struct SandboxProfileStatus {
     /// Pods that a run can take now.
     pub ready: Option<i32>,
     /// Available, or one word for what keeps the pool from filling.
-    pub reason: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub reason: Option<Reason>,
     /// The reason in a sentence, with the fix where there is one.
     pub message: Option<String>,
     /// The generation of the spec that this status describes; -1 until the controller has seen the profile.

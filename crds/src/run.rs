@@ -8,8 +8,8 @@ use serde_with_macros::skip_serializing_none;
 
 use crate::common::{OBJECT_NAME, rule};
 use crate::{
-    AgentRunStatus, AgentSpec, Cause, Decimal, InboxEntry, Input, MAX_INBOX_ENTRIES, Mode, ModelSpec, SandboxSpec,
-    Score,
+    AgentRunStatus, AgentSpec, Cause, Decimal, InboxEntry, Input, MAX_INBOX_ENTRIES, Mode, ModelSpec, Reason,
+    SandboxSpec, Score,
 };
 
 /// The fields of the spec that may change after creation. All others define the work.
@@ -222,7 +222,7 @@ impl AgentRun {
     }
 
     pub fn cancellation(&self) -> Option<Cause> {
-        (self.spec.cancel == Some(true)).then(|| Cause::new("Cancelled", "The run was cancelled."))
+        (self.spec.cancel == Some(true)).then(|| Cause::new(Reason::Cancelled, "The run was cancelled."))
     }
 
     /// `None` while the clock is stopped: before the run starts, and while it is suspended or waiting.

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
 use crate::common::any_object;
-use crate::{Decimal, Resolved, Waiting};
+use crate::{Blame, Decimal, Reason, Resolved, Waiting};
 
 pub const MAX_ANSWER_BYTES: usize = 16 << 10;
+pub const MAX_SCORE_DETAIL_BYTES: usize = 4 << 10;
 pub const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// What the run has done so far.
@@ -21,7 +22,8 @@ pub struct AgentRunStatus {
     /// Where the run stands. Succeeded and Failed are final.
     pub phase: Option<Phase>,
     /// One word for why the run is in its phase.
-    pub reason: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub reason: Option<Reason>,
     /// The reason in a sentence, with the fix where there is one.
     pub message: Option<String>,
     /// The generation of the spec that this status describes; -1 until the controller has seen the run.
@@ -41,10 +43,12 @@ pub struct AgentRunStatus {
     pub inbox_read: Option<i32>,
     /// How the run ended.
     pub result: Option<RunResult>,
-    /// The score, from 0 to 1. A run that a fault of the platform or the provider ended has none.
+    /// The score, from 0 to 1. A run has none unless its ending was the agent's own doing.
     pub score: Option<String>,
     /// Why the scorer gave no score.
     pub score_error: Option<Cause>,
+    /// What the scorer printed, or the judge's reasons, cut at 4 KiB.
+    pub score_detail: Option<String>,
     /// What the judge spent on scoring the run.
     pub judging: Option<Progress>,
     /// What keeps the gateway from serving the run for now.
@@ -67,8 +71,10 @@ pub struct AgentRunStatus {
     pub attempts: Option<i32>,
     /// How many of the run's pods crashed. This is what limits.maxAttempts bounds.
     pub crashes: Option<i32>,
+    /// How many of those crashes the agent was seen to cause.
+    pub own_crashes: Option<i32>,
     /// Why the last pod was lost.
-    pub interruption: Option<Cause>,
+    pub interruption: Option<Interruption>,
     /// The pod of the current attempt, or of the last one.
     pub pod_name: Option<String>,
     /// The UID of the pod that podName names. The gateway serves this pod and no other.
@@ -160,7 +166,12 @@ pub struct RunResult {
     /// Whether the run did its work. Reaching a limit is not a success.
     pub succeeded: bool,
     /// Becomes status.reason.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    /// Whose doing the ending was: Agent, Provider, Platform, User or Unknown. Only the agent's own is scored.
+    #[serde(default = "Blame::unrecorded", skip_serializing_if = "Blame::is_unrecorded")]
+    #[schemars(with = "Option<String>")]
+    pub blame: Blame,
     /// Becomes status.message.
     pub message: String,
     /// The answer, cut at 16 KiB. The journal has all of it.
@@ -173,6 +184,13 @@ pub struct RunResult {
     pub outputs: Option<StoredFiles>,
     /// The whole workspace, if sandbox.workspace.save or score.workspace asked for it and it could be saved.
     pub workspace: Option<StoredFiles>,
+}
+
+impl RunResult {
+    /// Whether the ending is the agent's own doing. Any other says nothing about the agent, and gets no score.
+    pub fn is_agents(&self) -> bool {
+        self.blame.is_agents(&self.reason)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -199,6 +217,10 @@ pub struct Isolation {
 pub struct Stop {
     #[serde(flatten)]
     pub cause: Cause,
+    /// Whose doing that is, as in result.blame.
+    #[serde(default = "Blame::unrecorded", skip_serializing_if = "Blame::is_unrecorded")]
+    #[schemars(with = "Option<String>")]
+    pub blame: Blame,
     /// When that was decided.
     pub time: Time,
 }
@@ -206,18 +228,42 @@ pub struct Stop {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
     /// The cause in one word.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
     /// The cause in a sentence.
     pub message: String,
 }
 
 impl Cause {
-    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
     }
 
-    /// Whether a pod that was lost for this cause was brought down by what ran in its sandbox.
-    pub fn is_own_crash(&self) -> bool {
-        matches!(self.reason.as_str(), "OOMKilled" | "PodFailed" | "SandboxDied")
+    /// As why a pod was lost.
+    pub fn by(self, blame: Blame) -> Interruption {
+        Interruption { reason: self.reason, message: self.message, blame }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Interruption {
+    /// The cause in one word.
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    /// The cause in a sentence.
+    pub message: String,
+    /// Whose doing that was, as in result.blame.
+    #[serde(default = "Blame::unrecorded", skip_serializing_if = "Blame::is_unrecorded")]
+    #[schemars(with = "Option<String>")]
+    pub blame: Blame,
+}
+
+impl Interruption {
+    /// What it makes of a run that can't go on. Which side did it is a matter for the blame.
+    pub fn ending(&self) -> Reason {
+        match self.reason {
+            Reason::OOMKilled | Reason::PodFailed | Reason::SandboxDied => Reason::Crashed,
+            _ => Reason::Interrupted,
+        }
     }
 }

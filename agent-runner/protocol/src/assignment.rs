@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::{Blame, Reason};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
@@ -22,9 +24,12 @@ pub struct Assignment {
     pub inputs: Vec<Transfer>,
     /// Why the attempt before this one was lost, as a clause: "the pod was deleted".
     pub interruption: Option<String>,
-    /// Whether that attempt was lost because the work brought its own sandbox down.
+    /// Whether that attempt was lost because its sandbox went down.
     #[serde(default)]
     pub crashed: bool,
+    /// Whose doing the loss was.
+    #[serde(default)]
+    pub interrupted_by: Blame,
     /// How much of the time before this assignment the platform may have cost the run.
     #[serde(default)]
     pub lost_seconds: u64,
@@ -76,7 +81,9 @@ pub struct Tickets {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop {
-    pub reason: String,
+    pub reason: Reason,
+    #[serde(default)]
+    pub blame: Blame,
     pub message: String,
 }
 

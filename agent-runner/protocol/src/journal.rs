@@ -13,6 +13,7 @@ pub use self::read::{ReadError, parse};
 pub use self::summary::{Summary, Wait};
 use crate::archive::Stats;
 use crate::message::{Question, Reply, Task, ToolResult, Usage};
+use crate::{Blame, Reason};
 
 /// The format that this release writes.
 pub const VERSION: u32 = 1;
@@ -51,6 +52,8 @@ pub enum Event {
     /// are void. What was spent still counts. `cause` is why the last attempt was lost, as a clause.
     Restarted {
         cause: String,
+        #[serde(default = "Blame::unrecorded", skip_serializing_if = "Blame::is_unrecorded")]
+        blame: Blame,
     },
     /// The workspace is a copy of another run's.
     Forked(Fork),
@@ -196,8 +199,9 @@ impl std::fmt::Display for Connection {
 #[serde(rename_all = "camelCase", default)]
 pub struct Outcome {
     pub succeeded: bool,
-    /// One CamelCase word, for `status.reason`.
-    pub reason: String,
+    pub reason: Reason,
+    #[serde(default = "Blame::unrecorded", skip_serializing_if = "Blame::is_unrecorded")]
+    pub blame: Blame,
     pub message: String,
     pub answer: Option<String>,
     /// A program's, if it ended by itself; 128 + N after signal N.
@@ -209,6 +213,13 @@ pub struct Outcome {
     /// The whole workspace, if it was to be saved and could be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Stored>,
+}
+
+impl Outcome {
+    /// Says whose doing the ending was. One that nobody claims for the agent is not scored.
+    pub fn by(self, blame: Blame) -> Self {
+        Self { blame, ..self }
+    }
 }
 
 /// An archive in the store.

@@ -14,3 +14,5 @@ pub mod text;
 mod token;
 pub mod waits;
 pub mod wire;
+
+pub use agentrun_reason::{Blame, Reason};

@@ -44,6 +44,8 @@ pub const WARM_IF_VERIFIED: &str = "if-verified";
 pub const EXIT_NOT_ISOLATED: u8 = 3;
 /// The exit code of a runner that lost its executor. The kubelet may report it before the sandbox's own end.
 pub const EXIT_SANDBOX_LOST: u8 = 4;
+/// The same, once the agent's code has run in this pod, and nothing else has gone wrong for it.
+pub const EXIT_SANDBOX_LOST_IN_USE: u8 = 5;
 
 /// Where the runner's proxy listens. The sandbox's proxy variables name it.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";

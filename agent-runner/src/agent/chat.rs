@@ -4,9 +4,10 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use agentrun_protocol::assignment::Letter;
 use agentrun_protocol::journal::{Event, Outcome};
+use agentrun_protocol::{Blame, Reason};
 
 use super::{Agent, Flow};
-use crate::conversation::{can_submit, failed};
+use crate::conversation::{can_submit, failed, succeeded};
 use crate::{answer, prompts};
 
 impl Agent<'_> {
@@ -38,10 +39,13 @@ impl Agent<'_> {
         let file_only = self.spec.answer_from_file;
         let prose = self.journal.conversation().prose().filter(|_| !file_only).map(str::to_owned);
         Ok(match answer::find(self.attempt, &self.toolbox, prose, None).await? {
-            Ok(None) if file_only => failed("NoAnswer", "The conversation was ended before answer.txt was written."),
-            Ok(answer) => Outcome { succeeded: true, answer, ..failed("Ended", "The user ended the conversation.") },
+            Ok(None) if file_only => {
+                failed(Reason::NoAnswer, "The conversation was ended before answer.txt was written.").by(Blame::Agent)
+            }
+            Ok(answer) => succeeded(Reason::Ended, "The user ended the conversation.", answer),
             Err(misfit) => {
-                failed("InvalidAnswer", format!("The conversation was ended without a valid answer. {misfit}"))
+                failed(Reason::InvalidAnswer, format!("The conversation was ended without a valid answer. {misfit}"))
+                    .by(Blame::Agent)
             }
         })
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow::{Break, Continue};
 
+use agentrun_protocol::Reason;
 use agentrun_protocol::client::{self, Client};
 use agentrun_protocol::journal::Event;
 use agentrun_protocol::message::{Task, ToolResult};
@@ -21,11 +22,13 @@ impl Agent<'_> {
             return Ok(Break(step::task_too_long()));
         };
         let text = prompts::continuation(&own.user, &self.attempt.assignment.workspace);
-        let events =
-            match read(self.attempt.client).await?.and_then(|parent| events(&parent, own, inheritance.same_model)) {
-                Ok(events) => events,
-                Err(why) => return Ok(Break(failed("InputFailed", format!("spec.forkFrom.conversation: {why}")))),
-            };
+        let events = match read(self.attempt.client)
+            .await?
+            .and_then(|parent| events(&parent, own, inheritance.same_model))
+        {
+            Ok(events) => events,
+            Err(why) => return Ok(Break(failed(Reason::InputFailed, format!("spec.forkFrom.conversation: {why}")))),
+        };
         let inherited = events.into_iter().skip(copied).map(|event| Event::Inherited { event: event.into() });
         for event in inherited.chain([Event::Continued { text }]) {
             if !journal::fits(&event) {

@@ -4,6 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use agentrun_protocol::journal::{Event, Outcome};
 use agentrun_protocol::message::{Reply, Task, Usage};
+use agentrun_protocol::{Blame, Reason};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
@@ -31,7 +32,9 @@ impl Agent<'_> {
             Break(outcome) => return Ok(Break(outcome)),
             Continue(Ok(())) => {}
             Continue(Err(model::Error::ContextFull(_))) => return self.compact().await,
-            Continue(Err(error)) => return Ok(Break(failed("ModelError", error.to_string()))),
+            Continue(Err(error)) => {
+                return Ok(Break(failed(Reason::ModelError, error.to_string()).by(Blame::Provider)));
+            }
         }
         Ok(Continue(()))
     }
@@ -48,7 +51,7 @@ impl Agent<'_> {
         }
         if self.spec.stop_when_context_is_full {
             let message = "The conversation outgrew the model's context, and agent.onContextFull is Stop.";
-            return Ok(Break(failed("ContextFull", message)));
+            return Ok(Break(failed(Reason::ContextFull, message).by(Blame::Agent)));
         }
         let (text, usage) = match conversation.fresh_summary().map(compaction::halved) {
             Some(None) => return Ok(Break(task_too_long())),
@@ -78,10 +81,11 @@ impl Agent<'_> {
                 Break(outcome) => return Ok(Break(outcome)),
                 Continue(Ok(reply)) => break reply,
                 Continue(Err(model::Error::ContextFull(_))) if room / 2 >= 4 * compaction::MIN_BYTES => room /= 2,
-                // If the fault lasts, the next step will meet it and report it.
+                // The window has no room for a summary, so a digest is the most that this model can have.
+                Continue(Err(model::Error::ContextFull(_))) => break Reply::default(),
                 Continue(Err(error)) => {
-                    tracing::warn!(%error, "the model wrote no summary");
-                    break Reply::default();
+                    let message = format!("The conversation could not be summarised: {error}");
+                    return Ok(Break(failed(Reason::ModelError, message).by(Blame::Provider)));
                 }
             }
         };
@@ -93,5 +97,5 @@ impl Agent<'_> {
 pub(super) fn task_too_long() -> Outcome {
     let message = "The task leaves no room in the model's context. Move long text from the prompt into inputs, \
         lower model.maxOutputTokens, or use a larger context (model.contextTokens, and the server's own setting).";
-    failed("ContextFull", message)
+    failed(Reason::ContextFull, message).by(Blame::Agent)
 }

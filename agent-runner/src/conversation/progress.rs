@@ -1,5 +1,6 @@
 //! What the fold knows beside the turns.
 
+use agentrun_protocol::Blame;
 use agentrun_protocol::archive::Stats;
 use agentrun_protocol::journal::{Fork, Outcome};
 use agentrun_protocol::message::Usage;
@@ -24,6 +25,10 @@ pub struct Progress {
     pub started_program: bool,
     pub took_step: bool,
     pub ran_command: bool,
+    /// Whether this attempt may have run code of the agent's.
+    pub acted: bool,
+    /// Set if the work had to begin again through no doing of the agent's, with what it had spent still counted.
+    pub set_back_by: Option<Blame>,
     /// The ending whose outputs are being saved.
     pub ending: Option<Outcome>,
 }

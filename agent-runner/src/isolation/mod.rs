@@ -9,6 +9,7 @@ mod network;
 use std::time::Duration;
 
 use agentrun_protocol::journal::{Event, Isolation, Outcome};
+use agentrun_protocol::{Blame, Reason};
 use anyhow::Result;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -50,7 +51,7 @@ impl Check {
         tracing::info!(isolation.verified, isolation.message, "checked");
         journal.append(Event::Checked(isolation.clone()));
         if !isolation.verified && !allow_unverified {
-            return Ok(failed("NotIsolated", isolation.message));
+            return Ok(failed(Reason::NotIsolated, isolation.message).by(Blame::Platform));
         }
         gate.0.send_replace(true);
         std::future::pending().await

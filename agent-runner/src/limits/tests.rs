@@ -32,8 +32,8 @@ fn spend(limits: &Limits, input_tokens: impl Fn(u64) -> u64) -> (String, Vec<u32
     loop {
         let step = conversation.summary().steps;
         if let Some(outcome) = reached(limits, &conversation, START) {
-            assert!(!outcome.succeeded && REASONS.contains(&outcome.reason.as_str()));
-            return (outcome.reason, warned_at.iter().map(|at| step - at).collect());
+            assert!(!outcome.succeeded && REASONS.contains(&outcome.reason));
+            return (outcome.reason.into(), warned_at.iter().map(|at| step - at).collect());
         }
         warned_at.extend(warn(limits, &mut conversation, START).iter().map(|_| step));
         conversation.apply(reply(input_tokens(step.into())));
@@ -98,7 +98,7 @@ fn a_deadline_is_excused_only_by_waits_that_matter() {
         ("DeadlineExceeded", 30, 600, "Delayed"),
         ("StepLimit", 500, 600, "StepLimit"),
     ] {
-        let outcome = excuse(failed(reason, ""), Duration::from_secs(waited), Duration::from_secs(elapsed));
+        let outcome = excuse(failed(reason.into(), ""), Duration::from_secs(waited), Duration::from_secs(elapsed));
         assert_eq!(outcome.reason, expected, "{waited} of {elapsed}");
     }
 }

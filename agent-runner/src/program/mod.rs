@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use agentrun_protocol::journal::{Event, Outcome, Stream};
-use agentrun_protocol::text;
+use agentrun_protocol::{Blame, Reason, text};
 use anyhow::Result;
 use tokio::time::{Instant, timeout_at};
 
@@ -105,6 +105,8 @@ impl Drop for Recorder<'_, '_> {
 
 fn judge(argv: &[String], exit: Exit, stderr: &str) -> Outcome {
     let name = text::one_line(argv.first().map_or("", String::as_str), 200);
+    // A program that never ran says only that the image or the command is wrong.
+    let blame = if matches!(exit, Exit::NotStarted(_)) { Blame::User } else { Blame::Agent };
     let (exit_code, what) = match exit {
         Exit::Code(code) => (Some(code), format!("exited with code {code}")),
         Exit::Signal(signal) => (Some(signal.saturating_add(128)), format!("was killed by signal {signal}")),
@@ -116,6 +118,6 @@ fn judge(argv: &[String], exit: Exit, stderr: &str) -> Outcome {
     if !succeeded && !stderr.is_empty() {
         message = format!("{message}: {}", text::one_line(stderr, 2 * STDERR_BYTES));
     }
-    let reason = if succeeded { "Completed" } else { "CommandFailed" };
-    Outcome { succeeded, reason: reason.into(), message, exit_code, ..Outcome::default() }
+    let reason = if succeeded { Reason::Completed } else { Reason::CommandFailed };
+    Outcome { succeeded, reason, blame, message, exit_code, ..Outcome::default() }
 }

@@ -11,6 +11,7 @@ use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::time::Duration;
 
+use agentrun_protocol::Reason;
 use agentrun_protocol::assignment::Model;
 use agentrun_protocol::client::Client;
 use agentrun_protocol::journal::Outcome;
@@ -103,8 +104,9 @@ pub async fn serve<T>(
 impl Report {
     /// A limit is never a success, and a provider's fault is never the program's failure.
     pub fn amend(self, outcome: Outcome) -> Outcome {
-        let fault = self.fault.filter(|_| outcome.reason == "CommandFailed");
-        let fault = fault.map(|why| failed("ModelError", format!("A model call failed: {why}. {}", outcome.message)));
+        let fault = self.fault.filter(|_| outcome.reason == Reason::CommandFailed);
+        let fault =
+            fault.map(|why| failed(Reason::ModelError, format!("A model call failed: {why}. {}", outcome.message)));
         match self.limit.or(fault) {
             Some(ending) => Outcome { exit_code: outcome.exit_code, ..ending },
             None => outcome,

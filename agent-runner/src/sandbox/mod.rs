@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use agentrun_protocol::assignment::Workspace;
 use agentrun_protocol::journal::Outcome;
-use agentrun_protocol::text;
+use agentrun_protocol::{Blame, Reason, text};
 use anyhow::{Context, Error, Result, anyhow};
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, watch};
@@ -116,7 +116,7 @@ impl Sandbox {
     /// How the run ends, if the sandbox has broken a limit for good.
     pub fn ending(&self) -> Option<Outcome> {
         let message = "The workspace kept growing beyond its size. Raise spec.sandbox.workspace.size, or write less.";
-        self.workspace_full.get().then(|| failed("WorkspaceFull", message))
+        self.workspace_full.get().then(|| failed(Reason::WorkspaceFull, message).by(Blame::Agent))
     }
 
     /// All of a regular file. A longer one than `max_bytes` is refused.

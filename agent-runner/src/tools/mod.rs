@@ -10,12 +10,12 @@ mod skill;
 mod submit;
 mod view;
 
-use agentrun_protocol::archive;
 use agentrun_protocol::assignment::{Agent, Limits, Transfer, Workspace};
 use agentrun_protocol::client::Client;
 use agentrun_protocol::journal::Outcome;
 use agentrun_protocol::message::{Image, ToolCall, ToolSpec};
 use agentrun_protocol::text;
+use agentrun_protocol::{Blame, Reason, archive};
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -84,7 +84,7 @@ impl Toolbox {
     pub async fn new(client: &Client, agent: &Agent) -> Result<Result<Self, Outcome>> {
         let schema = match agent.answer_schema.as_ref().map(Schema::compile).transpose() {
             Ok(schema) => schema,
-            Err(cause) => return Ok(Err(failed("InvalidSpec", cause))),
+            Err(cause) => return Ok(Err(failed(Reason::InvalidSpec, cause).by(Blame::User))),
         };
         Ok(fetch_skills(client, &agent.skills).await?.map(|skills| Self { specs: offered(agent), skills, schema }))
     }
@@ -192,7 +192,7 @@ async fn fetch_skills(client: &Client, sources: &[Transfer]) -> Result<Result<Ve
         }
     }
     let found = tokio::task::spawn_blocking(move || skills::discover(&root)).await?;
-    Ok(found.map_err(|cause| failed("InputFailed", cause)))
+    Ok(found.map_err(|cause| failed(Reason::InputFailed, cause)))
 }
 
 fn parse_as<T: Tool>(call: &ToolCall) -> Option<T> {

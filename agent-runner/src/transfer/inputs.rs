@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use agentrun_protocol::Reason;
 use agentrun_protocol::archive::{self, Limits, Links, Stats};
 use agentrun_protocol::assignment::{Assignment, Transfer, Workspace};
 use agentrun_protocol::client::{self, Client};
@@ -161,5 +162,5 @@ fn settle<T>(source: &str, ending: Result<Result<Result<T, String>>, client::Err
         ending => ending??,
     };
     let field = source.rsplit_once('.').map_or_else(|| source.into(), |(list, index)| format!("{list}[{index}]"));
-    Ok(unpacked.map_err(|cause| failed("InputFailed", format!("spec.{field}: {cause}"))))
+    Ok(unpacked.map_err(|cause| failed(Reason::InputFailed, format!("spec.{field}: {cause}"))))
 }

@@ -1,13 +1,13 @@
 //! Conversations.
 
-use agentrun_protocol::assignment::{Letter, Stop};
+use agentrun_protocol::assignment::Letter;
 use agentrun_protocol::journal::{Event, Wait};
 use axum::response::Response;
 use serde_json::json;
 
 use crate::compaction::full;
 use crate::forks::{continuing, saving};
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, cancellation};
 use crate::pod::{self, Pod};
 use crate::replies::{bash, prose, submit};
 
@@ -98,7 +98,7 @@ async fn a_new_pod_takes_no_message_twice_and_tells_of_the_new_shell() {
 
     pod.runner.kill().await.unwrap();
     gateway.change(|run| run.assignment.attempt = 3);
-    gateway.control(|controls| controls.stop = Some(Stop { reason: "Cancelled".into(), message: String::new() }));
+    gateway.control(|controls| controls.stop = Some(cancellation()));
     assert_eq!(pod::run(&gateway).await.reason, "Cancelled");
     assert_eq!(gateway.run().records.last().unwrap().summary.waiting, None);
 }

@@ -36,7 +36,7 @@ async fn a_refused_conversation_becomes_a_summary_that_is_metered_and_is_no_step
 #[tokio::test]
 async fn context_tokens_compacts_before_the_server_objects_and_a_digest_stands_in_for_a_summary() {
     let commands = ["echo early", "true", "true", "seq 3000"];
-    let gateway = Gateway::start(commands.map(bash).into_iter().chain([error(400, "no", 0), submit("42")])).await;
+    let gateway = Gateway::start(commands.map(bash).into_iter().chain([prose(" "), submit("42")])).await;
     gateway.agent(|agent| agent.model.context_tokens = Some(2000));
     assert_eq!(pod::run(&gateway).await.reason, "Submitted");
     let [text] = compactions(&gateway).try_into().unwrap();

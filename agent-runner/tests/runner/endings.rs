@@ -1,12 +1,12 @@
 //! Stopping, saving outputs, and what a later attempt makes of an earlier one.
 
 use agentrun_protocol::archive::pack_files;
-use agentrun_protocol::assignment::{Controls, Stop, Transfer, Work};
+use agentrun_protocol::assignment::{Controls, Transfer, Work};
 use agentrun_protocol::journal::Event;
 use agentrun_protocol::wire::Code;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, cancellation};
 use crate::pod::{self, Pod};
 use crate::replies::{bash, error, submit};
 use crate::until;
@@ -14,7 +14,7 @@ use crate::until;
 const LONG_COMMAND: &str = "echo a >>output/log; sleep 600";
 
 fn cancel(controls: &mut Controls) {
-    controls.stop = Some(Stop { reason: "Cancelled".into(), message: "The run was cancelled.".into() });
+    controls.stop = Some(cancellation());
 }
 
 fn add_input(gateway: &Gateway) {
@@ -184,7 +184,9 @@ async fn an_ephemeral_run_that_may_restart_gets_its_inputs_and_a_new_conversatio
     let run = gateway.run();
     assert_eq!(run.model_requests[1], run.model_requests[0]);
     assert_eq!((run.downloads.len(), run.records.last().unwrap().summary.steps), (2, 3));
-    assert!(run.events().any(|event| *event == Event::Restarted { cause: "the pod was deleted".into() }));
+    assert!(
+        run.events().any(|event| matches!(event, Event::Restarted { cause, .. } if cause == "the pod was deleted"))
+    );
 }
 
 #[tokio::test]

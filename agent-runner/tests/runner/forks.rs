@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use agentrun_protocol::assignment::{Inheritance, Origin, Stop};
+use agentrun_protocol::assignment::{Inheritance, Origin};
 use agentrun_protocol::journal::Event;
 use agentrun_protocol::wire::{Code, PARENT};
 
 use crate::compaction::full;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, cancellation};
 use crate::pod::{self, Pod};
 use crate::programs::script;
 use crate::replies::{bash, bash_call, calls, prose, submit};
@@ -111,7 +111,7 @@ async fn a_conversation_goes_on_from_a_cancelled_parent_and_resumes_without_it()
     give(&parent, "", &[("data", b"1")]);
     let mut first = Pod::start(&parent).await;
     until("the command to begin", || parent.file("begun").is_some()).await;
-    parent.control(|controls| controls.stop = Some(Stop { reason: "Cancelled".into(), message: "Stop.".into() }));
+    parent.control(|controls| controls.stop = Some(cancellation()));
     first.ends().await;
 
     let fork = continuing(&parent, Gateway::start([bash("echo second >>note; touch hung; sleep 600")]).await, "Go on.");

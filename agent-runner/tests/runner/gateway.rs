@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use agentrun_protocol::assignment::{Agent, Assignment, Controls, Limits, Model, Work, Workspace};
+use agentrun_protocol::assignment::{Agent, Assignment, Controls, Limits, Model, Stop, Work, Workspace};
 use agentrun_protocol::journal::{Entry, Event, Outcome, Record, Summary, VERSION};
 use agentrun_protocol::wire::{self, Code, Refusal};
+use agentrun_protocol::{Blame, Reason};
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
@@ -87,6 +88,7 @@ impl Gateway {
             inputs: Vec::new(),
             interruption: None,
             crashed: false,
+            interrupted_by: Default::default(),
             lost_seconds: 0,
             allow_unverified: false,
             egress: false,
@@ -197,6 +199,10 @@ impl Run {
     pub fn results(&self) -> Vec<String> {
         self.events().filter_map(|e| if let Event::ToolResult(r) = e { Some(r.output.clone()) } else { None }).collect()
     }
+}
+
+pub fn cancellation() -> Stop {
+    Stop { reason: Reason::Cancelled, blame: Blame::User, message: "The run was cancelled.".into() }
 }
 
 pub fn refusal(code: Code) -> Response {

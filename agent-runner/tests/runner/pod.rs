@@ -103,7 +103,11 @@ impl Pod {
             soon("the executor to follow", executor.wait()).await.unwrap();
         }
         let cause = fs::read_to_string(self.directory.path().join("cause")).unwrap();
-        let expected = if cause.contains("lost the executor") { pod::EXIT_SANDBOX_LOST } else { 1 };
+        let expected = match (cause.contains("lost the executor"), cause.contains("the agent's code had run")) {
+            (true, true) => pod::EXIT_SANDBOX_LOST_IN_USE,
+            (true, false) => pod::EXIT_SANDBOX_LOST,
+            (false, _) => 1,
+        };
         assert_eq!(code, Some(expected.into()), "{cause}");
         cause
     }

@@ -1,9 +1,9 @@
 //! A program in place of the agent.
 
-use agentrun_protocol::assignment::{Stop, Work};
+use agentrun_protocol::assignment::Work;
 use agentrun_protocol::journal::{Event, Stream};
 
-use crate::gateway::{Gateway, Run};
+use crate::gateway::{Gateway, Run, cancellation};
 use crate::pod::{self, Pod};
 
 async fn program(argv: &[&str]) -> Gateway {
@@ -81,7 +81,7 @@ async fn output_is_journaled_as_it_comes_and_a_stop_kills_the_program_and_keeps_
     let gateway = script("echo half >output/part; echo $$; exec sleep 600").await;
     let mut pod = Pod::start(&gateway).await;
     gateway.until("the program's line", |run| printed(run, Stream::Stdout).ends_with('\n')).await;
-    gateway.control(|controls| controls.stop = Some(Stop { reason: "Cancelled".into(), message: "Enough.".into() }));
+    gateway.control(|controls| controls.stop = Some(cancellation()));
     pod.ends().await;
     let outcome = gateway.outcome().unwrap();
     assert_eq!((outcome.reason.as_str(), outcome.outputs.unwrap().stats.files), ("Cancelled", 1));

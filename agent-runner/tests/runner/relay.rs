@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use agentrun_protocol::assignment::{Model, Pricing, Stop};
+use agentrun_protocol::assignment::{Model, Pricing};
 use agentrun_protocol::journal::{Event, Outcome, Summary};
 use agentrun_protocol::message::Question;
 use axum::body::Body;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, cancellation};
 use crate::pod::Pod;
 use crate::programs::script;
 use crate::replies::{error, prose};
@@ -174,7 +174,7 @@ async fn a_reply_without_usage_or_cut_off_by_the_runs_end_is_estimated() {
     program.gateway.reply(whole(json!({"choices": [{"message": {"content": "1234"}, "finish_reason": "stop"}]})));
     assert!(program.ask().await.contains(r#""content":"1234""#));
     let _call = program.begun().await;
-    program.gateway.control(|controls| controls.stop = Some(Stop { reason: "Cancelled".into(), message: "".into() }));
+    program.gateway.control(|controls| controls.stop = Some(cancellation()));
     program.pod.ends().await;
     let request = program.gateway.run().model_requests[0].to_string().len().div_ceil(4) as u64;
     let Summary { steps, input_tokens, output_tokens, .. } = program.summary();

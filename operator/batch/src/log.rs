@@ -3,6 +3,7 @@
 //! Like a run's journal, record N is created only if it is absent, so two controllers can't both count an item.
 //! This is a stored format: add optional fields, and rename nothing.
 
+use agentrun_protocol::Reason;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -78,7 +79,7 @@ pub struct ItemResult {
     /// The child's name, under which its journal and files are kept.
     pub run: String,
     pub succeeded: bool,
-    pub reason: String,
+    pub reason: Reason,
     pub message: String,
     pub answer: Option<String>,
     pub answer_truncated: bool,

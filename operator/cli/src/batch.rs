@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use agentrun_batch::dataset::Item;
 use agentrun_batch::log::{Entry, ItemResult, Plan};
 use agentrun_batch::template;
-use agentrun_crds::{AgentBatch, AgentRun, Phase};
+use agentrun_crds::{AgentBatch, AgentRun, Phase, Reason};
 use agentrun_protocol::patch::merge;
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
@@ -133,7 +133,7 @@ impl Batch {
 }
 
 pub fn lacks_dataset(batch: &AgentBatch) -> bool {
-    batch.state().reason.as_deref() == Some("WaitingForUpload")
+    batch.state().reason == Some(Reason::WaitingForUpload)
 }
 
 /// The status in a line.

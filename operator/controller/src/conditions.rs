@@ -1,40 +1,16 @@
 //! Conditions as kstatus reads them, for every kind that has a phase.
 
-use agentrun_crds::{Cause, Phase};
+use agentrun_crds::{Cause, Phase, Reason, ReasonKind};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-
-use crate::resolve::{FETCHING, WAITING_FOR_BATCH, WAITING_FOR_RUN, WAITING_FOR_UPLOAD};
-
-pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
-pub const AWAITING_MESSAGE: &str = "AwaitingMessage";
-pub const RECOVERING: &str = "Recovering";
-pub const SCORING: &str = "Scoring";
-pub const STARTING: &str = "Starting";
-pub const STOPPING: &str = "Stopping";
-pub const SUSPENDED: &str = "Suspended";
-pub const WORKING: &str = "Working";
 
 /// A condition's type, whether it holds, and why.
 pub type Wanted = (&'static str, bool, Cause);
 
 /// Whether a status tells of something gone wrong, and not of the usual course of things.
-pub fn is_trouble(phase: Option<Phase>, reason: Option<&str>) -> bool {
-    let usual = [
-        AWAITING_APPROVAL,
-        AWAITING_MESSAGE,
-        FETCHING,
-        RECOVERING,
-        SCORING,
-        STARTING,
-        STOPPING,
-        SUSPENDED,
-        WAITING_FOR_BATCH,
-        WAITING_FOR_RUN,
-        WAITING_FOR_UPLOAD,
-        WORKING,
-    ];
-    phase != Some(Phase::Succeeded) && reason.is_some_and(|reason| !usual.contains(&reason))
+pub fn is_trouble(phase: Option<Phase>, reason: Option<&Reason>) -> bool {
+    let is_usual = |reason: &Reason| reason.kind() == ReasonKind::Progress || *reason == Reason::Suspended;
+    phase != Some(Phase::Succeeded) && reason.is_some_and(|reason| !is_usual(reason))
 }
 
 /// The API keeps whole seconds, and a status must compare equal to itself after a round trip.
@@ -61,7 +37,7 @@ pub fn set(conditions: &mut Vec<Condition>, wanted: Vec<Wanted>, generation: Opt
         Condition {
             type_: kind.into(),
             status: value.into(),
-            reason: cause.reason,
+            reason: cause.reason.into(),
             message: cause.message,
             observed_generation: generation,
             last_transition_time: unchanged.map_or_else(|| stamp(now), |old| old.last_transition_time.clone()),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use agentrun_crds::SandboxSettings;
+use agentrun_crds::{Reason, SandboxSettings};
 use agentrun_service::cache::Cache;
 use agentrun_service::config::{Config, Gateway, READER_PORT};
 use agentrun_service::status::has_code;
@@ -98,7 +98,7 @@ impl Context {
     pub async fn report_invalid<K: Namespaced>(&self, invalid: &InvalidObject) -> Result<Action, Error> {
         let message = format!("This release can't read the object: {invalid}. Correct it, or upgrade agentrun.");
         tracing::warn!("{message}");
-        let patch = Patch::Merge(json!({"status": {"reason": "Invalid", "message": message}}));
+        let patch = Patch::Merge(json!({"status": {"reason": Reason::Invalid, "message": message}}));
         let api = self.api::<DeserializeGuard<K>>(invalid.metadata.namespace.as_deref().unwrap_or_default());
         api.patch_status(invalid.metadata.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch).await?;
         Ok(Action::await_change())
@@ -125,7 +125,7 @@ impl Context {
         let found = self.api::<Service>(namespace).get_opt(service).await?;
         let address = found.and_then(|service| service.spec?.cluster_ip?.parse().ok()).ok_or_else(|| {
             Hindrance::blocked(
-                "GatewayNotFound",
+                Reason::GatewayNotFound,
                 format!("Service {namespace}/{service} has no cluster IP. Reinstall the chart."),
             )
         })?;
@@ -169,13 +169,13 @@ pub enum Hindrance {
 }
 
 impl Hindrance {
-    pub fn blocked(reason: &str, message: impl Into<String>) -> Self {
+    pub fn blocked(reason: Reason, message: impl Into<String>) -> Self {
         Self::Blocked(agentrun_crds::Cause::new(reason, message))
     }
 
     pub fn in_the_way(kind: &str, name: &str) -> Self {
         Self::blocked(
-            "NameTaken",
+            Reason::NameTaken,
             format!("{kind} {name} exists and is not this run's. The run goes on once it is gone."),
         )
     }
@@ -184,18 +184,21 @@ impl Hindrance {
     pub fn refusal(kind: &str, error: kube::Error) -> Self {
         match &error {
             kube::Error::Api(status) if status.code == 403 && status.message.contains("exceeded quota") => {
-                Self::blocked("QuotaExceeded", format!("The run goes on when the quota has room: {}", status.message))
+                Self::blocked(
+                    Reason::QuotaExceeded,
+                    format!("The run goes on when the quota has room: {}", status.message),
+                )
             }
             kube::Error::Api(status)
                 if matches!(status.code, 400 | 403 | 422) || status.message.contains("webhook") =>
             {
-                Self::blocked("PodRejected", format!("The API server refused the {kind}: {}", status.message))
+                Self::blocked(Reason::PodRejected, format!("The API server refused the {kind}: {}", status.message))
             }
             _ => error.into(),
         }
     }
 
-    pub fn with_reason(self, reason: &str) -> Self {
+    pub fn with_reason(self, reason: Reason) -> Self {
         match self {
             Self::Blocked(cause) => Self::blocked(reason, cause.message),
             other => other,

@@ -19,7 +19,7 @@ pub fn emit(context: &Context, about: ObjectReference, warning: bool, cause: Cau
         metadata: ObjectMeta { name: Some(format!("{stem}.{:x}", now.0.as_nanosecond())), ..ObjectMeta::default() },
         involved_object: about,
         type_: Some(if warning { "Warning" } else { "Normal" }.into()),
-        reason: Some(cause.reason),
+        reason: Some(cause.reason.into()),
         message: Some(cause.message),
         source: Some(EventSource { component: Some(FIELD_MANAGER.into()), host: None }),
         count: Some(1),

@@ -1,12 +1,13 @@
 //! `forkFrom`: whether a run's parent can be forked, and the little that a fork inherits from it.
 
 use agentrun_crds::{
-    AgentRun, ForkFrom, ForkOf, ModelEndpointSpec, Phase, Quantity, SandboxSettings, StoredFiles, Workspace, labels,
+    AgentRun, ForkFrom, ForkOf, ModelEndpointSpec, Phase, Quantity, Reason, SandboxSettings, StoredFiles, Workspace,
+    labels,
 };
 use kube::ResourceExt;
 
 use crate::context::{Context, Hindrance};
-use crate::resolve::{DEPENDENCY_FAILED, INVALID_SPEC, WAITING_FOR_RUN, referred};
+use crate::resolve::referred;
 
 /// A fork has at least this much room beside the copy, in which each file takes whole blocks.
 const HEADROOM_BYTES: u64 = 256 << 20;
@@ -23,16 +24,18 @@ pub struct Parent {
 pub async fn parent(context: &Context, run: &AgentRun) -> Result<Option<Parent>, Hindrance> {
     let Some(from) = &run.spec.fork_from else { return Ok(None) };
     if from.name == run.name_any() {
-        return Err(Hindrance::blocked(INVALID_SPEC, "forkFrom names the run itself."));
+        return Err(Hindrance::blocked(Reason::InvalidSpec, "forkFrom names the run itself."));
     }
-    let found: AgentRun = referred(context, &run.namespace().unwrap_or_default(), &from.name, WAITING_FOR_RUN).await?;
+    let found: AgentRun =
+        referred(context, &run.namespace().unwrap_or_default(), &from.name, Reason::WaitingForRun).await?;
     let scoring = found.metadata.uid.as_ref() == run.labels().get(labels::PARENT_UID);
     Ok(Some(Parent { saved: saved(&found, from, scoring)?, run: found, scoring }))
 }
 
 fn saved(parent: &AgentRun, from: &ForkFrom, scoring: bool) -> Result<StoredFiles, Hindrance> {
     let (name, status) = (&from.name, parent.state());
-    let refuse = |why: &str| Hindrance::blocked(DEPENDENCY_FAILED, format!("AgentRun {name:?} can't be forked: {why}"));
+    let refuse =
+        |why: &str| Hindrance::blocked(Reason::DependencyFailed, format!("AgentRun {name:?} can't be forked: {why}"));
     let stored = status.result.as_ref().and_then(|result| result.workspace.clone());
     if stored.is_none() && parent.saves_workspace() == Some(false) {
         return Err(refuse("it saves no workspace. Run it with sandbox.workspace.save: true."));
@@ -42,7 +45,10 @@ fn saved(parent: &AgentRun, from: &ForkFrom, scoring: bool) -> Result<StoredFile
     }
     // A parent's phase waits for its score, so its scorer can't wait for the phase.
     let Some(result) = status.result.as_ref().filter(|_| scoring || status.is_finished()) else {
-        return Err(Hindrance::blocked(WAITING_FOR_RUN, format!("The run starts once AgentRun {name:?} has ended.")));
+        return Err(Hindrance::blocked(
+            Reason::WaitingForRun,
+            format!("The run starts once AgentRun {name:?} has ended."),
+        ));
     };
     match stored {
         _ if status.is_purged() => Err(refuse("its files were purged.")),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use agentrun_crds::Cause;
+use agentrun_crds::{Cause, Reason};
 use agentrun_service::cache::lock;
 use tokio::sync::watch;
 
@@ -50,7 +50,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_job_outlasts_the_pass_that_began_it_and_later_passes_hear_its_verdict() {
-        let ((finish, finished), failure) = (oneshot::channel(), Err(Cause::new(DEPENDENCY_FAILED, "")));
+        let ((finish, finished), failure) = (oneshot::channel(), Err(Cause::new(Reason::DependencyFailed, "")));
         assert_eq!(attend("job", Duration::ZERO, async { finished.await.unwrap() }).await, None);
         finish.send(failure.clone()).unwrap();
         for _ in 0..2 {

@@ -16,7 +16,6 @@ mod metrics;
 mod names;
 mod pod;
 mod pool;
-mod reasons;
 mod reconcile;
 mod resolve;
 mod run;

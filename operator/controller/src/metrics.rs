@@ -4,16 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Phase};
+use agentrun_crds::{AgentRun, AgentRunStatus, Phase, Reason, ReasonKind};
 use agentrun_service::cache::lock;
 use agentrun_service::metrics::{self, Counter, Gauge, Timer};
 use agentrun_service::status::has_code;
 use kube::core::DeserializeGuard;
 use kube::runtime::reflector::Store;
 
-use crate::conditions::RECOVERING;
 use crate::context::Error;
-use crate::reasons::{self, LOSSES, OTHER_FAILURES, OWN_FAILURES, SUCCESSES};
 
 pub static LEADER: Gauge<0> = Gauge::new("agentrun_leader", "1 while this controller holds the Lease.", []);
 static RUNS: Gauge<2> = Gauge::new("agentrun_runs", "Unfinished runs.", ["phase", "reason"]);
@@ -34,15 +32,16 @@ static CACHES: Mutex<Vec<Weak<Runs>>> = Mutex::new(Vec::new());
 
 pub fn start() {
     LEADER.set([([], 0.0)]);
-    for (phase, list) in [("Succeeded", SUCCESSES), ("Failed", OWN_FAILURES), ("Failed", OTHER_FAILURES)] {
-        reasons::each(list).chain([OTHER]).for_each(|reason| FINISHED.add([phase, reason], 0.0));
+    let each = |kind| Reason::ALL.iter().filter(move |reason| reason.kind() == kind).map(Some).chain([None]).map(label);
+    for (phase, kind) in [("Succeeded", ReasonKind::Success), ("Failed", ReasonKind::Failure)] {
+        each(kind).for_each(|reason| FINISHED.add([phase, reason], 0.0));
     }
-    reasons::each(LOSSES).chain([OTHER]).for_each(|reason| RETRIES.add([reason], 0.0));
+    each(ReasonKind::Loss).for_each(|reason| RETRIES.add([reason], 0.0));
     metrics::before_scrape(take_census);
 }
 
-fn label(reason: Option<&str>) -> &'static str {
-    reasons::all().find(|known| Some(*known) == reason).unwrap_or(OTHER)
+fn label(reason: Option<&Reason>) -> &'static str {
+    reason.and_then(Reason::name).unwrap_or(OTHER)
 }
 
 fn labels(status: &AgentRunStatus) -> [&'static str; 2] {
@@ -53,7 +52,7 @@ fn labels(status: &AgentRunStatus) -> [&'static str; 2] {
         Some(Phase::Succeeded) => "Succeeded",
         Some(Phase::Failed) => "Failed",
     };
-    [phase, label(status.reason.as_deref())]
+    [phase, label(status.reason.as_ref())]
 }
 
 /// The cache's runs are counted for as long as the result is kept, so a former leader reports none.
@@ -70,7 +69,7 @@ fn take_census() {
         let labels = match &run.0 {
             Ok(run) if run.state().is_finished() => continue,
             Ok(run) => labels(run.state()),
-            Err(_) => ["Pending", "Invalid"],
+            Err(_) => ["Pending", label(Some(&Reason::Invalid))],
         };
         *counts.entry(labels).or_insert(0.0) += 1.0;
     }
@@ -81,7 +80,7 @@ fn take_census() {
 pub fn transition(old: &AgentRunStatus, run: &AgentRun) {
     let new = run.state();
     // A restored run that gets its ending back from the store was counted when it happened.
-    if old.reason.as_deref() == Some(RECOVERING) {
+    if old.reason == Some(Reason::Recovering) {
         return;
     }
     if new.is_finished() && !old.is_finished() {
@@ -123,7 +122,7 @@ mod tests {
         let status = |value| serde_json::from_value::<AgentRunStatus>(value).unwrap();
         let ended = status(json!({"phase": "Failed", "reason": "MadeUp"}));
         let run = AgentRun { status: Some(ended.clone()), ..AgentRun::default() };
-        for old in [status(json!({"phase": "Running"})), ended, status(json!({"reason": RECOVERING}))] {
+        for old in [status(json!({"phase": "Running"})), ended, status(json!({"reason": Reason::Recovering}))] {
             transition(&old, &run);
         }
         let text = metrics::render().unwrap();

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agentrun_crds::{
-    AgentRun, AgentRunSpec, Cause, ModelEndpoint, ModelEndpointSpec, Resolved, SandboxProfile, SandboxSettings,
+    AgentRun, AgentRunSpec, Cause, ModelEndpoint, ModelEndpointSpec, Reason, Resolved, SandboxProfile, SandboxSettings,
     SecretKeyRef,
 };
 use agentrun_protocol::patterns::Patterns;
@@ -17,25 +17,22 @@ use serde_json::{Value, json};
 use crate::context::{Context, Hindrance, Namespaced};
 use crate::{fetch, fork, sources};
 
-pub const WAITING_FOR_RUN: &str = "WaitingForRun";
-pub const WAITING_FOR_BATCH: &str = "WaitingForBatch";
-pub const WAITING_FOR_UPLOAD: &str = "WaitingForUpload";
-pub const DEPENDENCY_FAILED: &str = "DependencyFailed";
-pub const INVALID_DATASET: &str = "InvalidDataset";
-pub const INVALID_SPEC: &str = "InvalidSpec";
-pub const INPUT_FAILED: &str = "InputFailed";
-pub const FETCHING: &str = "Fetching";
-pub const WORKSPACE_LOST: &str = "WorkspaceLost";
-
 const MAX_RESTORED_ANCESTORS: usize = 16;
 
 /// Whether no change to any other object could help.
 pub fn is_fatal(cause: &Cause) -> bool {
-    matches!(cause.reason.as_str(), DEPENDENCY_FAILED | INPUT_FAILED | INVALID_DATASET | INVALID_SPEC | WORKSPACE_LOST)
+    matches!(
+        cause.reason,
+        Reason::DependencyFailed
+            | Reason::InputFailed
+            | Reason::InvalidDataset
+            | Reason::InvalidSpec
+            | Reason::WorkspaceLost
+    )
 }
 
 pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {
-    check_patterns(&run.spec).map_err(|message| Hindrance::blocked(INVALID_SPEC, message))?;
+    check_patterns(&run.spec).map_err(|message| Hindrance::blocked(Reason::InvalidSpec, message))?;
     let namespace = run.namespace().unwrap_or_default();
     let parent = fork::parent(context, run).await?;
     // Both finish before either is reported, so that the reason shown doesn't depend on which was quicker.
@@ -60,7 +57,7 @@ pub fn check_patterns(spec: &AgentRunSpec) -> Result<(), String> {
 async fn endpoint(context: &Context, namespace: &str, run: &AgentRun) -> Result<Option<ModelEndpointSpec>, Hindrance> {
     let Some(model) = &run.spec.model else { return Ok(None) };
     let mut endpoint = match &model.endpoint_ref {
-        Some(to) => referred::<ModelEndpoint>(context, namespace, &to.name, "EndpointNotFound").await?.spec,
+        Some(to) => referred::<ModelEndpoint>(context, namespace, &to.name, Reason::EndpointNotFound).await?.spec,
         None => ModelEndpointSpec {
             protocol: model.protocol,
             base_url: model.base_url.clone().unwrap_or_default(),
@@ -72,7 +69,7 @@ async fn endpoint(context: &Context, namespace: &str, run: &AgentRun) -> Result<
     if endpoint.pricing.is_none() && run.limits().max_cost_usd.is_some() {
         let message =
             "limits.maxCostUSD can't be kept without prices. Set pricing in the ModelEndpoint, or remove the limit.";
-        return Err(Hindrance::blocked("PricingNotFound", message));
+        return Err(Hindrance::blocked(Reason::PricingNotFound, message));
     }
     for key in endpoint.secret_refs() {
         secret(context, namespace, key).await?;
@@ -93,7 +90,7 @@ async fn runtime_class(context: &Context, class: &str) -> Result<(), Hindrance> 
         "RuntimeClass {class:?} does not exist, and a sandbox never runs without one. \
          Install gVisor on the nodes and create the RuntimeClass."
     );
-    Err(Hindrance::blocked("RuntimeClassNotFound", message))
+    Err(Hindrance::blocked(Reason::RuntimeClassNotFound, message))
 }
 
 /// The chart's settings, under those that a fork inherits, under the profile's, under the run's own.
@@ -105,7 +102,9 @@ async fn layered(
 ) -> Result<SandboxSettings, Hindrance> {
     let (namespace, spec) = (run.namespace().unwrap_or_default(), run.spec.sandbox.clone().unwrap_or_default());
     let profile = match &spec.profile_ref {
-        Some(to) => referred::<SandboxProfile>(context, &namespace, &to.name, "ProfileNotFound").await?.spec.settings,
+        Some(to) => {
+            referred::<SandboxProfile>(context, &namespace, &to.name, Reason::ProfileNotFound).await?.spec.settings
+        }
         None => SandboxSettings::default(),
     };
     let inherited = match parent.map(|parent| (parent, &parent.run.state().resolved)) {
@@ -119,7 +118,7 @@ async fn layered(
         Some(_) => {
             let message =
                 format!("forkFrom leads through over {MAX_RESTORED_ANCESTORS} restored runs, or in a circle.");
-            return Err(Hindrance::blocked(INVALID_SPEC, message));
+            return Err(Hindrance::blocked(Reason::InvalidSpec, message));
         }
     };
     Ok(layer(&[&context.config.sandbox, &inherited, &profile, &spec.settings]).map_err(kube::Error::SerdeError)?)
@@ -142,7 +141,7 @@ async fn sandbox(
     if let Some(message) = shared.or_else(|| conflict(&settings)) {
         let has_profile = run.spec.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile_ref.is_some());
         // A run can't be edited, but its profile can.
-        return Err(Hindrance::blocked(if has_profile { "Invalid" } else { INVALID_SPEC }, message));
+        return Err(Hindrance::blocked(if has_profile { Reason::Invalid } else { Reason::InvalidSpec }, message));
     }
     prerequisites(context, namespace, &settings).await?;
     Ok(settings)
@@ -153,7 +152,7 @@ pub async fn prerequisites(context: &Context, namespace: &str, settings: &Sandbo
     let class = settings.runtime_class_name.as_deref().unwrap_or_default();
     context.confirm(format!("RuntimeClass/{class}"), runtime_class(context, class)).await?;
     for claim in settings.mounts.iter().flatten().map(|mount| &*mount.claim_name).chain(settings.existing_claim()) {
-        referred::<PersistentVolumeClaim>(context, namespace, claim, "ClaimNotFound").await?;
+        referred::<PersistentVolumeClaim>(context, namespace, claim, Reason::ClaimNotFound).await?;
     }
     Ok(())
 }
@@ -187,13 +186,13 @@ pub async fn referred<K: Namespaced>(
     context: &Context,
     namespace: &str,
     name: &str,
-    reason: &str,
+    reason: Reason,
 ) -> Result<K, Hindrance> {
     let kind = K::kind(&());
     match context.api::<DeserializeGuard<K>>(namespace).get_opt(name).await? {
         Some(DeserializeGuard(Ok(object))) => Ok(object),
         Some(DeserializeGuard(Err(invalid))) => {
-            Err(Hindrance::blocked("Invalid", format!("{kind} {name:?} can't be read: {invalid}. Correct it.")))
+            Err(Hindrance::blocked(Reason::Invalid, format!("{kind} {name:?} can't be read: {invalid}. Correct it.")))
         }
         None => Err(Hindrance::blocked(
             reason,

@@ -1,15 +1,13 @@
 //! Sees to it that a run's files are there to be had, so that it waits for them without a pod.
 
-use agentrun_crds::{AgentRun, Input, OutputsOf, Phase, SandboxSettings, labels};
+use agentrun_crds::{AgentRun, Cause, Input, OutputsOf, Phase, Reason, SandboxSettings, labels};
 use agentrun_service::config_maps;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 
 use crate::child::{self, Parent};
 use crate::context::{Context, Hindrance};
-use crate::resolve::{
-    DEPENDENCY_FAILED, FETCHING, INPUT_FAILED, INVALID_SPEC, WAITING_FOR_RUN, WAITING_FOR_UPLOAD, is_fatal, referred,
-};
+use crate::resolve::{is_fatal, referred};
 use crate::{batch, fetch, run};
 
 /// Where those sources are that other runs produce.
@@ -39,7 +37,7 @@ pub async fn resolve(
         let (namespace, name) = (run.namespace().unwrap_or_default(), run.name_any());
         let message =
             format!("Upload {digest} has not arrived. Send it: kubectl agentrun upload -n {namespace} {name} PATH");
-        return Err(Hindrance::blocked(WAITING_FOR_UPLOAD, message));
+        return Err(Hindrance::blocked(Reason::WaitingForUpload, message));
     }
     waiting.map_or(Ok(outputs), |cause| Err(Hindrance::Blocked(cause)))
 }
@@ -59,14 +57,14 @@ async fn producer(
 ) -> Result<Option<AgentRun>, Hindrance> {
     let namespace = run.namespace().unwrap_or_default();
     if let Some(wanted) = &input.config_map {
-        let found: ConfigMap = referred(context, &namespace, &wanted.name, config_maps::NOT_FOUND).await?;
+        let found: ConfigMap = referred(context, &namespace, &wanted.name, Reason::ConfigMapNotFound).await?;
         config_maps::files(&found, wanted, input).map_err(Hindrance::Blocked)?;
     }
     if let Some(from) = &input.from_run {
         if from.name == run.name_any() {
-            return Err(Hindrance::blocked(INVALID_SPEC, "fromRun names the run itself."));
+            return Err(Hindrance::blocked(Reason::InvalidSpec, "fromRun names the run itself."));
         }
-        let found: AgentRun = referred(context, &namespace, &from.name, WAITING_FOR_RUN).await?;
+        let found: AgentRun = referred(context, &namespace, &from.name, Reason::WaitingForRun).await?;
         // A scorer takes what its parent left, however that ended, and the parent's phase waits for the score.
         let is_parent = found.metadata.uid.as_ref() == run.labels().get(labels::PARENT_UID);
         return if is_parent && found.state().result.is_some() { Ok(found) } else { succeeded(found) }.map(Some);
@@ -77,7 +75,7 @@ async fn producer(
     // A child needs its parent's folder, which the first write of the status records.
     let wanted =
         Parent::of_fetchers(run).and_then(|parent| fetch::child(&parent, input, sandbox, &context.config.policy));
-    let wanted = wanted.ok_or_else(|| Hindrance::blocked(FETCHING, format!("Fetching spec.{source}.")))?;
+    let wanted = wanted.ok_or_else(|| Hindrance::blocked(Reason::Fetching, format!("Fetching spec.{source}.")))?;
     fetched(child::ensure(context, &wanted).await?, source).map(Some)
 }
 
@@ -85,31 +83,34 @@ pub fn succeeded(run: AgentRun) -> Result<AgentRun, Hindrance> {
     let (name, reason) = (run.name_any(), run.state().reason.as_deref().unwrap_or_default());
     match run.state().phase {
         Some(Phase::Succeeded) if run.state().is_purged() => Err(Hindrance::blocked(
-            DEPENDENCY_FAILED,
+            Reason::DependencyFailed,
             format!("The files of AgentRun {name:?}, which this run needs, were purged."),
         )),
         Some(Phase::Succeeded) => Ok(run),
         Some(Phase::Failed) => Err(Hindrance::blocked(
-            DEPENDENCY_FAILED,
+            Reason::DependencyFailed,
             format!("AgentRun {name:?}, whose files this run needs, failed as {reason}."),
         )),
-        _ => Err(Hindrance::blocked(WAITING_FOR_RUN, format!("The run starts once AgentRun {name:?} has succeeded."))),
+        _ => Err(Hindrance::blocked(
+            Reason::WaitingForRun,
+            format!("The run starts once AgentRun {name:?} has succeeded."),
+        )),
     }
 }
 
 pub fn fetched(fetcher: AgentRun, source: &str) -> Result<AgentRun, Hindrance> {
     let (name, status) = (fetcher.name_any(), fetcher.state());
-    let (reason, message) =
-        (status.reason.as_deref().unwrap_or_default(), status.message.as_deref().unwrap_or_default());
+    let Cause { reason, message } = run::shown(status);
     match status.phase {
         Some(Phase::Succeeded) => Ok(fetcher),
-        Some(Phase::Failed) => {
-            Err(Hindrance::blocked(INPUT_FAILED, format!("AgentRun {name} could not fetch spec.{source}: {message}")))
-        }
+        Some(Phase::Failed) => Err(Hindrance::blocked(
+            Reason::InputFailed,
+            format!("AgentRun {name} could not fetch spec.{source}: {message}"),
+        )),
         _ if run::is_trouble(status) => {
             Err(Hindrance::blocked(reason, format!("AgentRun {name} is to fetch spec.{source}: {message}")))
         }
-        _ => Err(Hindrance::blocked(FETCHING, format!("Fetching spec.{source}."))),
+        _ => Err(Hindrance::blocked(Reason::Fetching, format!("Fetching spec.{source}."))),
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use agentrun_crds::Reason;
 use agentrun_protocol::pod::{TOKEN_DIR, TOKEN_FILE};
 use agentrun_protocol::wire::{Code, Refusal};
 use agentrun_service::config::READER_PORT;
@@ -81,7 +82,11 @@ impl Store<'_> {
             return Ok(Some(response));
         }
         let refusal: Refusal = serde_json::from_slice(&read(response, 1 << 16).await?).map_err(unavailable)?;
-        if Some(refusal.code) == expected { Ok(None) } else { Err(Hindrance::blocked(UNAVAILABLE, refusal.message)) }
+        if Some(refusal.code) == expected {
+            Ok(None)
+        } else {
+            Err(Hindrance::blocked(Reason::StoreUnavailable, refusal.message))
+        }
     }
 }
 
@@ -109,11 +114,12 @@ impl io::Read for Download {
     }
 }
 
-const UNAVAILABLE: &str = "StoreUnavailable";
-
 fn unavailable(error: impl std::fmt::Display) -> Hindrance {
     tracing::warn!(%error, "can't reach the gateway");
-    Hindrance::blocked(UNAVAILABLE, "The controller can't reach the gateway. The work goes on when it can.")
+    Hindrance::blocked(
+        Reason::StoreUnavailable,
+        "The controller can't reach the gateway. The work goes on when it can.",
+    )
 }
 
 async fn read(mut response: Response, max_bytes: usize) -> Result<Vec<u8>, Hindrance> {

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use agentrun_crds::{self as crds, AgentRun, OnContextFull};
+use agentrun_crds::{self as crds, AgentRun, Blame, OnContextFull, Reason};
 use agentrun_protocol::assignment::{
     Agent, Assignment, Controls, Inheritance, Limits, Model, Origin, Pricing, Protocol, Stop, Transfer, Work, Workspace,
 };
@@ -86,7 +86,8 @@ fn assignment(run: &AgentRun, gateway: &Gateway) -> Option<Assignment> {
         },
         inputs: transfers(run, "inputs.").into_iter().chain(credential).collect(),
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
-        crashed: status.interruption.as_ref().is_some_and(crds::Cause::is_own_crash),
+        crashed: status.interruption.as_ref().is_some_and(|lost| lost.ending() == Reason::Crashed),
+        interrupted_by: status.interruption.as_ref().map(|lost| lost.blame).unwrap_or_default(),
         lost_seconds: lost_seconds(status, Timestamp::now()),
         allow_unverified: config.policy.allow_unverified,
         restart: run.spec.on_interruption == Some(crds::OnInterruption::Restart),
@@ -103,7 +104,7 @@ fn lost_seconds(status: &crds::AgentRunStatus, now: Timestamp) -> u64 {
     let is_own = status
         .interruption
         .as_ref()
-        .is_some_and(|cause| cause.is_own_crash() || matches!(&*cause.reason, "Idle" | "Suspended"));
+        .is_some_and(|lost| lost.blame == Blame::Agent || matches!(lost.reason, Reason::Idle | Reason::Suspended));
     let Some(start) = status.start_time.as_ref().filter(|_| !is_own) else { return 0 };
     let now = status.pause_time.as_ref().map_or(now, |since| since.0);
     // The start is rounded down to a second.
@@ -171,7 +172,9 @@ fn model(spec: &crds::ModelSpec, endpoint: &crds::ModelEndpointSpec) -> Model {
 
 fn controls(run: &AgentRun) -> Controls {
     let limits = run.limits();
-    let stop = run.state().stop.as_ref().map(|stop| stop.cause.clone());
+    let stop = run.state().stop.as_ref().map(|stop| (stop.cause.clone(), stop.blame));
+    // A cancellation doesn't wait for the controller, which may be down.
+    let stop = stop.or_else(|| Some((run.cancellation()?, Blame::User)));
     let mut controls = Controls {
         revision: String::new(),
         limits: Limits {
@@ -182,8 +185,7 @@ fn controls(run: &AgentRun) -> Controls {
             deadline: run.deadline(),
             paused: run.state().pause_time.is_some(),
         },
-        // A cancellation doesn't wait for the controller, which may be down.
-        stop: stop.or_else(|| run.cancellation()).map(|cause| Stop { reason: cause.reason, message: cause.message }),
+        stop: stop.map(|(cause, blame)| Stop { reason: cause.reason, blame, message: cause.message }),
         inbox: waiting::inbox(run),
     };
     controls.revision = revision(&json!(controls).to_string());
@@ -196,10 +198,15 @@ mod tests {
 
     #[test]
     fn only_the_platform_costs_a_run_time() {
-        for (reason, expected) in
-            [(None, 59), (Some("Evicted"), 59), (Some("OOMKilled"), 0), (Some("Suspended"), 0), (Some("Idle"), 0)]
-        {
-            let interruption = reason.map(|reason| crds::Cause::new(reason, ""));
+        for (reason, expected) in [
+            (None, 59),
+            (Some((Reason::Evicted, Blame::Platform)), 59),
+            (Some((Reason::SandboxDied, Blame::Unknown)), 59),
+            (Some((Reason::SandboxDied, Blame::Agent)), 0),
+            (Some((Reason::Suspended, Blame::User)), 0),
+            (Some((Reason::Idle, Blame::User)), 0),
+        ] {
+            let interruption = reason.clone().map(|(reason, blame)| crds::Cause::new(reason, "").by(blame));
             let status =
                 serde_json::from_value(json!({"startTime": "2026-01-01T00:00:00Z", "interruption": interruption}));
             assert_eq!(lost_seconds(&status.unwrap(), "2026-01-01T00:01:00Z".parse().unwrap()), expected, "{reason:?}");

@@ -135,6 +135,7 @@ fn result(outcome: &Outcome) -> RunResult {
     RunResult {
         succeeded: outcome.succeeded,
         reason: if is_word { outcome.reason.clone() } else { "Unknown".into() },
+        blame: outcome.blame,
         message: text::one_line(&outcome.message, MAX_MESSAGE_BYTES),
         answer: answer.map(|answer| text::prefix(answer, MAX_ANSWER_BYTES).into()),
         answer_truncated: answer.filter(|answer| answer.len() > MAX_ANSWER_BYTES).map(|_| true),

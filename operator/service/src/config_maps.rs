@@ -1,9 +1,7 @@
 //! The files that a run takes from a ConfigMap.
 
-use agentrun_crds::{Cause, ConfigMapSource, Input};
+use agentrun_crds::{Cause, ConfigMapSource, Input, Reason};
 use k8s_openapi::api::core::v1::ConfigMap;
-
-pub const NOT_FOUND: &str = "ConfigMapNotFound";
 
 /// Each file's path and content.
 pub fn files<'a>(
@@ -23,7 +21,10 @@ pub fn files<'a>(
     };
     let missing = |key| {
         let keys: Vec<_> = all.keys().collect();
-        Cause::new(NOT_FOUND, format!("ConfigMap {:?} has no key {key:?}. Its keys are {keys:?}.", source.name))
+        Cause::new(
+            Reason::ConfigMapNotFound,
+            format!("ConfigMap {:?} has no key {key:?}. Its keys are {keys:?}.", source.name),
+        )
     };
     wanted.into_iter().map(|(key, path)| Ok((path, *all.get(key).ok_or_else(|| missing(key))?))).collect()
 }

@@ -1,6 +1,6 @@
 //! What the administrator allows runs to ask for.
 
-use agentrun_crds::{Cause, Resolved};
+use agentrun_crds::{Cause, Reason, Resolved};
 use serde::Deserialize;
 
 /// In every list, `*` stands for any run of characters.
@@ -42,7 +42,7 @@ impl Policy {
         let refuse = |what: String, value: &str| {
             let message =
                 format!("{what} is not allowed here. An administrator can allow it in the chart's policy.{value}.");
-            Err(Cause::new("NotAllowed", message))
+            Err(Cause::new(Reason::NotAllowed, message))
         };
         let sandbox = &resolved.sandbox;
         let class = sandbox.runtime_class_name.as_deref().unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Reading the one value that a run refers to.
 
-use agentrun_crds::{Cause, SecretKeyRef};
+use agentrun_crds::{Cause, Reason, SecretKeyRef};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use secrecy::SecretString;
@@ -13,8 +13,8 @@ pub async fn read(client: &Client, namespace: &str, to: &SecretKeyRef) -> kube::
 
 fn value(secret: Option<Secret>, namespace: &str, to: &SecretKeyRef) -> Result<SecretString, Cause> {
     let SecretKeyRef { name, key } = to;
-    let missing = |message| Cause::new("SecretNotFound", message);
-    let unusable = |message| Cause::new("SecretUnusable", message);
+    let missing = |message| Cause::new(Reason::SecretNotFound, message);
+    let unusable = |message| Cause::new(Reason::SecretUnusable, message);
     let Some(secret) = secret else {
         return Err(missing(format!(
             "Secret {name:?} does not exist. Create it: kubectl -n {namespace} create secret generic {name} --from-literal={key}=..."

@@ -100,6 +100,7 @@ async fn work(client: &Client) {
     ])
     .await;
     let outcome =
-        Outcome { succeeded: true, reason: "Answered".into(), answer: Some(agent.prompt), ..Outcome::default() };
+        Outcome { succeeded: true, reason: "Answered".into(), answer: Some(agent.prompt), ..Outcome::default() }
+            .by(agentrun_protocol::Blame::Agent);
     journal(vec![Event::Ended(outcome)]).await;
 }

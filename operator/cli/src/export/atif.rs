@@ -55,7 +55,7 @@ pub fn trajectory(run: &AgentRun, entries: &[Entry]) -> Value {
             }
             Event::Note { text } => steps.push(said("system", text)),
             // A program has no steps yet, and gets its one step below.
-            Event::Restarted { cause } if !steps.is_empty() => {
+            Event::Restarted { cause, .. } if !steps.is_empty() => {
                 let mut step = said("system", &format!("The run started over, because {cause}."));
                 step["extra"] = json!({"context_management": {"type": "restart", "boundary": "replace"}});
                 steps.push(step);

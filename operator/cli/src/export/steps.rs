@@ -94,7 +94,7 @@ pub fn steps(entries: &[Entry], inherited: bool) -> Vec<Value> {
             (Event::Continued { text }, _, Some(step)) if inherited => append(step, "notes", json!(text)),
             (Event::Message { text, .. }, _, Some(step)) => step["next_message"] = json!(text),
             (Event::Held(_) | Event::Decided { .. }, _, Some(step)) => note_approval(step, event),
-            (Event::Restarted { cause }, _, Some(step)) => step["restarted_after"] = json!(cause),
+            (Event::Restarted { cause, .. }, _, Some(step)) => step["restarted_after"] = json!(cause),
             (Event::Compacted { summary, .. }, _, Some(step)) => step["summary"] = json!(summary),
             _ => {}
         }

@@ -99,7 +99,13 @@ fn journals_of_the_first_format_still_open() {
 fn a_restart_is_marked_and_empties_the_rebuilt_conversation() {
     let mut journal = journal();
     let (time, task) = (journal[0].time, journal[1].clone());
-    journal.splice(9..10, [Entry { time, event: Event::Restarted { cause: "the pod was deleted".into() } }, task]);
+    journal.splice(
+        9..10,
+        [
+            Entry { time, event: Event::Restarted { cause: "the pod was deleted".into(), blame: Default::default() } },
+            task,
+        ],
+    );
     let [last, _] = calls::exchanges(&run(), &journal).last().unwrap();
     assert_eq!(column(&last["messages"], "/content"), json!(["Work.", "Add."]));
     let steps = &steps::trajectory(&run(), &journal)["steps"];

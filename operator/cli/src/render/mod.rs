@@ -29,7 +29,7 @@ impl Transcript {
                 return text.clone();
             }
             Event::Opened if std::mem::replace(&mut self.opened, true) => "Resumed in a new sandbox\n".into(),
-            Event::Restarted { cause } => format!("Starting over, because {}\n", one_line(cause, 600)),
+            Event::Restarted { cause, .. } => format!("Starting over, because {}\n", one_line(cause, 600)),
             Event::Forked(fork) => format!("Forked from {}: {}\n", one_line(&fork.parent, 253), amount(&fork.stats)),
             Event::Inherited { event } => indented("| ", &self.inherited.get_or_insert_default().next(event)),
             Event::Continued { text } => format!("Next task\n{}", indented("  ", text)),

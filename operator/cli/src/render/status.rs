@@ -1,6 +1,6 @@
 //! A run's status as text.
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Awaited, Phase};
+use agentrun_crds::{AgentRun, AgentRunStatus, Awaited, Phase, Reason};
 use kube::ResourceExt;
 
 use super::count;
@@ -26,10 +26,10 @@ impl Notices {
     }
 
     pub fn next(&mut self, status: &AgentRunStatus) -> String {
-        let is_quiet = match (status.phase, status.reason.as_deref()) {
-            (None, _) | (Some(Phase::Running), Some("Working")) => true,
-            (_, Some("AwaitingMessage")) => self.handled.contains(&Awaited::Message),
-            (_, Some("AwaitingApproval")) => self.handled.contains(&Awaited::Approval),
+        let is_quiet = match (status.phase, &status.reason) {
+            (None, _) | (Some(Phase::Running), Some(Reason::Working)) => true,
+            (_, Some(Reason::AwaitingMessage)) => self.handled.contains(&Awaited::Message),
+            (_, Some(Reason::AwaitingApproval)) => self.handled.contains(&Awaited::Approval),
             _ => status.result.is_some(),
         };
         let now = (!is_quiet).then(|| state(status) + "\n");

@@ -1,9 +1,7 @@
 //! Which runs a batch may have, and what its status says, as pure functions of its ledger and its live runs.
 
 use agentrun_batch::ledger::Ledger;
-use agentrun_crds::{AgentBatchSpec, AgentBatchStatus, Cause, Decimal, Phase};
-
-use crate::conditions::{SUSPENDED, WORKING};
+use agentrun_crds::{AgentBatchSpec, AgentBatchStatus, Cause, Decimal, Phase, Reason};
 
 const DEFAULT_PARALLELISM: i32 = 8;
 
@@ -27,7 +25,7 @@ pub fn window(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> Vec<usize>
 }
 
 pub fn cancelled() -> Cause {
-    Cause::new("Cancelled", "The batch was cancelled.")
+    Cause::new(Reason::Cancelled, "The batch was cancelled.")
 }
 
 fn spent(ledger: &Ledger, live: &Live) -> (u64, Option<f64>) {
@@ -47,19 +45,19 @@ fn hold(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> Option<(Cause, b
         let last = ledger.last_error.as_deref().unwrap_or_default();
         Some((
             Cause::new(
-                "AllErrored",
+                Reason::AllErrored,
                 format!("Every run so far has errored, so no more were started. The last was {last}"),
             ),
             true,
         ))
     } else if spec.suspend == Some(true) {
-        pause(SUSPENDED, "No run starts while spec.suspend is true.")
+        pause(Reason::Suspended, "No run starts while spec.suspend is true.")
     } else if budget.max_total_tokens.is_some_and(|most| tokens >= most.unsigned_abs()) {
-        pause("BudgetSpent", "No run starts until budget.maxTotalTokens is raised.")
+        pause(Reason::BudgetSpent, "No run starts until budget.maxTotalTokens is raised.")
     } else if budget.max_cost_usd.is_some_and(|most| cost.unwrap_or(0.0) >= most.0) {
-        pause("BudgetSpent", "No run starts until budget.maxCostUSD is raised.")
+        pause(Reason::BudgetSpent, "No run starts until budget.maxCostUSD is raised.")
     } else if budget.max_cost_usd.is_some() && cost.is_none() && tokens > 0 {
-        pause("PricingNotFound", "budget.maxCostUSD can't be kept without prices. Budget in tokens instead.")
+        pause(Reason::PricingNotFound, "budget.maxCostUSD can't be kept without prices. Budget in tokens instead.")
     } else {
         None
     }
@@ -73,21 +71,21 @@ pub fn standing(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> (Phase, 
         if errored <= spec.max_errors.unwrap_or(0).unsigned_abs().into() {
             return (
                 Phase::Succeeded,
-                Cause::new("Completed", format!("Every run has ended, {errored} of {finished} in error.")),
+                Cause::new(Reason::Completed, format!("Every run has ended, {errored} of {finished} in error.")),
             );
         }
         let last = ledger.last_error.as_deref().unwrap_or_default();
         let message = format!(
             "{errored} of {finished} runs errored, more than maxErrors allows. Raise spec.retries to try them again. The last was {last}"
         );
-        return (Phase::Failed, Cause::new("TooManyErrors", message));
+        return (Phase::Failed, Cause::new(Reason::TooManyErrors, message));
     }
     match hold(spec, ledger, live) {
         Some((cause, _)) if live.runs > 0 => (Phase::Running, cause),
         Some((cause, ends)) => (if ends { Phase::Failed } else { Phase::Pending }, cause),
         None => (
             Phase::Running,
-            live.trouble.clone().unwrap_or_else(|| Cause::new(WORKING, "The batch's runs are at work.")),
+            live.trouble.clone().unwrap_or_else(|| Cause::new(Reason::Working, "The batch's runs are at work.")),
         ),
     }
 }

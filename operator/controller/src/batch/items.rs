@@ -2,6 +2,7 @@
 
 use agentrun_batch::dataset::Item;
 use agentrun_batch::log::Plan;
+use agentrun_crds::Reason;
 use bytes::Bytes;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
@@ -31,16 +32,18 @@ impl Items {
         if page.0 != wanted {
             *page = Default::default();
             let found = Store(context).get(&plan::path(parent, wanted), usize::MAX - 1).await?;
-            let all = Bytes::from(
-                found.ok_or_else(|| Hindrance::blocked("DataLost", "The store no longer has the batch's dataset."))?,
-            );
+            let all =
+                Bytes::from(found.ok_or_else(|| {
+                    Hindrance::blocked(Reason::DataLost, "The store no longer has the batch's dataset.")
+                })?);
             *page =
                 (wanted.into(), all.split_inclusive(|byte| *byte == b'\n').map(|line| all.slice_ref(line)).collect());
         }
         let line = page.1.get(line).map_or(&[][..], |line| line);
         // It fails only if the semaphore is closed, which it never is.
         let room = ROOM.acquire_many(parsed_bytes(line).min(ROOM_BYTES) as u32).await.ok();
-        let item = serde_json::from_slice(line).map_err(|error| Hindrance::blocked("Unreadable", error.to_string()))?;
+        let item =
+            serde_json::from_slice(line).map_err(|error| Hindrance::blocked(Reason::Unreadable, error.to_string()))?;
         Ok((item, room))
     }
 }

@@ -181,7 +181,7 @@ impl Reconciler {
         }
         status::write(&self.context.client, FIELD_MANAGER, batch, old, &next).await?;
         if next.reason != old.reason {
-            tracing::info!(phase = ?next.phase, reason = cause.reason, "{}", cause.message);
+            tracing::info!(phase = ?next.phase, reason = %cause.reason, "{}", cause.message);
             events::emit(
                 &self.context,
                 batch.object_ref(&()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use agentrun_batch::layout::{Layout, RESULTS_FILE};
 use agentrun_batch::log::{self, Entry, ItemResult, Plan};
-use agentrun_crds::{AgentBatch, AgentRun, Cause, OutputsOf, Phase};
+use agentrun_crds::{AgentBatch, AgentRun, Cause, OutputsOf, Phase, Reason};
 use agentrun_protocol::archive::parts::{self, Part};
 use agentrun_protocol::layout::{self, CHILDREN};
 use agentrun_protocol::wire::OUTPUTS;
@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::context::{Context, Hindrance};
-use crate::resolve::{DEPENDENCY_FAILED, INVALID_SPEC, WAITING_FOR_BATCH, referred};
+use crate::resolve::referred;
 use crate::store::{self, Store};
 use crate::{child, jobs};
 
@@ -30,13 +30,16 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn of(context: &Context, run: &AgentRun, name: &str, source: String) -> Result<OutputsOf, Hindrance> {
     if child::batch_of(run).is_some_and(|own| own.name == name) {
-        return Err(Hindrance::blocked(INVALID_SPEC, "fromBatch names the run's own batch."));
+        return Err(Hindrance::blocked(Reason::InvalidSpec, "fromBatch names the run's own batch."));
     }
     let namespace = run.namespace().unwrap_or_default();
-    let batch: AgentBatch = referred(context, &namespace, name, WAITING_FOR_BATCH).await?;
+    let batch: AgentBatch = referred(context, &namespace, name, Reason::WaitingForBatch).await?;
     let status = batch.state();
     let failed = |how: String| {
-        Err(Hindrance::blocked(DEPENDENCY_FAILED, format!("AgentBatch {name:?}, whose files this run needs, {how}.")))
+        Err(Hindrance::blocked(
+            Reason::DependencyFailed,
+            format!("AgentBatch {name:?}, whose files this run needs, {how}."),
+        ))
     };
     if status.total > Some(MAX_RUNS) {
         return failed(format!("has more than the {MAX_RUNS} runs that fromBatch takes"));
@@ -45,7 +48,7 @@ pub async fn of(context: &Context, run: &AgentRun, name: &str, source: String) -
         status.data_path.as_ref().and_then(|path| path.rsplit('/').next()).filter(|_| batch.has_ended())
     else {
         let message = format!("The run starts once AgentBatch {name:?} has succeeded.");
-        return Err(Hindrance::blocked(WAITING_FOR_BATCH, message));
+        return Err(Hindrance::blocked(Reason::WaitingForBatch, message));
     };
     if status.phase != Some(Phase::Succeeded) {
         return failed(format!("failed as {}", status.reason.as_deref().unwrap_or_default()));
@@ -68,7 +71,7 @@ pub async fn of(context: &Context, run: &AgentRun, name: &str, source: String) -
 }
 
 fn listing() -> Cause {
-    Cause::new(WAITING_FOR_BATCH, "The batch has succeeded, and its outputs are being listed.")
+    Cause::new(Reason::WaitingForBatch, "The batch has succeeded, and its outputs are being listed.")
 }
 
 async fn store_list(store: &Store<'_>, root: &str, round: u32, path: &str) -> Result<(), Hindrance> {
@@ -148,9 +151,13 @@ async fn results(
 }
 
 async fn page(store: &Store<'_>, root: &str, from: u64) -> Result<Vec<Entry>, Hindrance> {
-    log::parse(&store.page(root, from).await?).map_err(|error| Hindrance::blocked("Unreadable", error.to_string()))
+    log::parse(&store.page(root, from).await?)
+        .map_err(|error| Hindrance::blocked(Reason::Unreadable, error.to_string()))
 }
 
 fn lost() -> Hindrance {
-    Hindrance::blocked(DEPENDENCY_FAILED, "The store no longer has the results of the batch that this run needs.")
+    Hindrance::blocked(
+        Reason::DependencyFailed,
+        "The store no longer has the results of the batch that this run needs.",
+    )
 }

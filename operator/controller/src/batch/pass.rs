@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use agentrun_batch::ledger::Ledger;
 use agentrun_batch::log::{self, Entry, ItemResult, Plan, Record};
-use agentrun_crds::{AgentBatch, AgentRun, Cause, labels};
+use agentrun_crds::{AgentBatch, AgentRun, Cause, Reason, labels};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
@@ -20,7 +20,6 @@ use super::items::Items;
 use super::{plan, unit};
 use crate::child::Parent;
 use crate::context::{Context, Hindrance};
-use crate::resolve::WAITING_FOR_UPLOAD;
 use crate::run;
 use crate::store::Store;
 
@@ -91,7 +90,8 @@ impl Pass<'_> {
     async fn catch_up(&mut self) -> Result<(), Hindrance> {
         loop {
             let page = Store(self.context).page(&self.parent.root, self.memory.ledger.records).await?;
-            let entries = log::parse(&page).map_err(|error| Hindrance::blocked("Unreadable", error.to_string()))?;
+            let entries =
+                log::parse(&page).map_err(|error| Hindrance::blocked(Reason::Unreadable, error.to_string()))?;
             if entries.is_empty() {
                 return Ok(());
             }
@@ -146,7 +146,7 @@ impl Pass<'_> {
         let progress = || shown.values().filter_map(|run| run.state().progress.as_ref());
         let held_up = |run: &AgentRun| {
             let status = run.state();
-            !status.is_finished() && (run::is_trouble(status) || status.reason.as_deref() == Some(WAITING_FOR_UPLOAD))
+            !status.is_finished() && (run::is_trouble(status) || status.reason == Some(Reason::WaitingForUpload))
         };
         let is_settled = |run: &AgentRun| {
             run.creation_timestamp().is_some_and(|made| jiff::Timestamp::now().duration_since(made.0).as_secs() > 1)

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use agentrun_batch::dataset::{Identifier, Item, MAX_UNITS, NO_ITEMS, Rows};
 use agentrun_batch::log::{Page, Plan};
-use agentrun_crds::{AgentBatch, AgentBatchSpec, AgentRun, Dataset};
+use agentrun_crds::{AgentBatch, AgentBatchSpec, AgentRun, Dataset, Reason};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use tokio::runtime::Handle;
@@ -14,14 +14,13 @@ use super::source;
 use super::unit::Recipe;
 use crate::child::Parent;
 use crate::context::{Context, FIELD_MANAGER, Hindrance};
-use crate::resolve::{INVALID_DATASET, INVALID_SPEC};
 use crate::store::{self, Store};
 
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_PINNED_BYTES: usize = 1 << 30;
 
 pub fn invalid(problem: impl Display) -> Hindrance {
-    Hindrance::blocked(INVALID_DATASET, format!("The dataset was refused, and nothing was spent: {problem}."))
+    Hindrance::blocked(Reason::InvalidDataset, format!("The dataset was refused, and nothing was spent: {problem}."))
 }
 
 pub fn path(parent: &Parent, sha256: &str) -> String {
@@ -103,7 +102,7 @@ async fn try_out(
             let (variant, row) = (&recipe.variants[variant].0, item.row);
             let message =
                 format!("Variant {variant} of the template makes no valid run of row {row}: {}", status.message);
-            Err(Hindrance::blocked(INVALID_SPEC, message))
+            Err(Hindrance::blocked(Reason::InvalidSpec, message))
         }
         // Anything else, such as a full quota, will show when a run is really made.
         _ => Ok(()),

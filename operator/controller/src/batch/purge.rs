@@ -1,7 +1,7 @@
 //! Removing a batch's data on request. Its last status stays in the store, so that a copy of the batch that is
 //! restored from a backup is not paid for again.
 
-use agentrun_crds::{AgentBatch, AgentBatchStatus};
+use agentrun_crds::{AgentBatch, AgentBatchStatus, Reason};
 use agentrun_protocol::layout::ENDING;
 use serde_json::json;
 
@@ -31,7 +31,7 @@ pub async fn recall(context: &Context, root: &str, status: &mut AgentBatchStatus
     // A purge may have been cut short.
     Store(context).purge(root).await?;
     let ending =
-        serde_json::from_slice(&ending).map_err(|error| Hindrance::blocked("Unreadable", error.to_string()))?;
+        serde_json::from_slice(&ending).map_err(|error| Hindrance::blocked(Reason::Unreadable, error.to_string()))?;
     *status = AgentBatchStatus { read_key: status.read_key.take(), gateway: status.gateway.take(), ..ending };
     Ok(true)
 }

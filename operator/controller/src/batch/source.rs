@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::ops::ControlFlow;
 
 use agentrun_batch::dataset::{self, Rows};
-use agentrun_crds::{AgentBatch, AgentRun, Dataset, DatasetKey, Input};
+use agentrun_crds::{AgentBatch, AgentRun, Dataset, DatasetKey, Input, Reason};
 use agentrun_protocol::archive;
 use agentrun_protocol::layout;
 use agentrun_protocol::wire::OUTPUTS;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::plan::invalid;
 use crate::child::{self, Parent};
 use crate::context::{Context, Hindrance};
-use crate::resolve::{WAITING_FOR_RUN, WAITING_FOR_UPLOAD, referred};
+use crate::resolve::referred;
 use crate::store::{Download, Store};
 use crate::{fetch, sources};
 
@@ -36,19 +36,19 @@ pub async fn open(context: &Context, batch: &AgentBatch, parent: &Parent) -> Res
         Some(source) => (&parent.namespace, source),
     };
     if let Some(wanted) = &source.config_map {
-        let found = referred(context, namespace, &wanted.name, config_maps::NOT_FOUND).await?;
+        let found = referred(context, namespace, &wanted.name, Reason::ConfigMapNotFound).await?;
         return from_config_map(&found, wanted).map(Source::File);
     }
     if let Some(upload) = &source.upload {
         let found = Store(context).open(&layout::upload(namespace, &upload.sha256).join("/")).await?;
         let send = format!("kubectl agentrun upload -n {namespace} abatch/{} PATH", batch.name_any());
         let archive = found.ok_or_else(|| {
-            Hindrance::blocked(WAITING_FOR_UPLOAD, format!("The dataset has not arrived. Send it: {send}"))
+            Hindrance::blocked(Reason::WaitingForUpload, format!("The dataset has not arrived. Send it: {send}"))
         })?;
         return Ok(Source::Archive(archive.into(), None));
     }
     if let Some(from) = &source.from_run {
-        let run = sources::succeeded(referred(context, namespace, &from.name, WAITING_FOR_RUN).await?)?;
+        let run = sources::succeeded(referred(context, namespace, &from.name, Reason::WaitingForRun).await?)?;
         return outputs(context, &run, from.path.clone()).await;
     }
     let input = Input { url: source.url.clone(), secret_ref: source.secret_ref.clone(), ..Input::default() };
@@ -62,7 +62,7 @@ fn from_config_map(found: &ConfigMap, wanted: &DatasetKey) -> Result<Vec<u8>, Hi
     match config_maps::files(found, &source, &Input::default()).map_err(Hindrance::Blocked)?[..] {
         [(_, bytes)] => Ok(bytes.to_vec()),
         ref all => Err(Hindrance::blocked(
-            config_maps::NOT_FOUND,
+            Reason::ConfigMapNotFound,
             format!(
                 "ConfigMap {:?} has {} keys, and dataset.configMap.key does not say which to read.",
                 wanted.name,

@@ -5,5 +5,3 @@
 pub mod admission;
 pub mod grants;
 pub mod network_policy;
-
-pub const NOT_ISOLATED: &str = "NotIsolated";

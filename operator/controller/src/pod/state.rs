@@ -1,7 +1,7 @@
 //! Reads a pod's status as one of the few things that matter to a run.
 
-use agentrun_crds::{Cause, labels};
-use agentrun_protocol::pod::{EXIT_NOT_ISOLATED, EXIT_SANDBOX_LOST};
+use agentrun_crds::{Blame, Cause, Interruption, Reason, labels};
+use agentrun_protocol::pod::{EXIT_NOT_ISOLATED, EXIT_SANDBOX_LOST, EXIT_SANDBOX_LOST_IN_USE};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
@@ -12,6 +12,11 @@ use super::spec::{RUNNER, SANDBOX};
 pub const SCHEDULING_GRACE: SignedDuration = SignedDuration::from_secs(4);
 /// After this long without containers, the pod's Events are worth reading.
 pub const SLOW_START: SignedDuration = SignedDuration::from_secs(10);
+
+/// The runner and the executor each follow the other's end well within this time, if they can at all.
+const LAST_WORDS: SignedDuration = SignedDuration::from_secs(20);
+/// The exit codes after SIGHUP, SIGINT, SIGKILL and SIGTERM, none of which the executor brings on itself.
+const KILLED: [i32; 4] = [129, 130, 137, 143];
 
 /// A kubelet that is alive removes a deleted pod well within this time after its grace period.
 pub const NODE_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -24,7 +29,9 @@ pub enum State {
     Running,
     /// The platform took it away, which is not the run's fault.
     Disrupted(Cause),
-    Crashed(Cause),
+    /// One container has ended, and the other's end will tell whose doing that was.
+    Dying,
+    Crashed(Interruption),
     /// No pod with these settings will ever work.
     Hopeless(Cause),
 }
@@ -37,7 +44,7 @@ pub fn classify(pod: &Pod, warning: Option<&str>, now: Timestamp) -> State {
 
     if let Some(target) = condition(status, "DisruptionTarget").filter(|target| target.status == "True") {
         let why = target.message.as_deref().or(target.reason.as_deref()).unwrap_or_default();
-        return State::Disrupted(Cause::new("Evicted", format!("the pod was evicted ({why})")));
+        return State::Disrupted(Cause::new(Reason::Evicted, format!("the pod was evicted ({why})")));
     }
     if pod.metadata.deletion_timestamp.is_some() {
         return State::Disrupted(deleted());
@@ -46,7 +53,7 @@ pub fn classify(pod: &Pod, warning: Option<&str>, now: Timestamp) -> State {
         // The scheduler may send the next pod to the same node, so that is not tried at once.
         return if age(pod, now) > SLOW_START { State::Disrupted(cause) } else { State::Blocked(cause) };
     }
-    if let Some(ending) = ending(status, containers) {
+    if let Some(ending) = ending(status, containers, now) {
         return ending;
     }
     if !containers.is_empty() && containers.iter().all(|c| c.state.as_ref().is_some_and(|s| s.running.is_some())) {
@@ -58,7 +65,7 @@ pub fn classify(pod: &Pod, warning: Option<&str>, now: Timestamp) -> State {
             State::Running
         };
     }
-    let stuck = || warning.map(|warning| Cause::new("PodStuck", format!("The pod can't start: {warning}")));
+    let stuck = || warning.map(|warning| Cause::new(Reason::PodStuck, format!("The pod can't start: {warning}")));
     let obstacle = containers.iter().find_map(waiting).or_else(|| unschedulable(status, now)).or_else(stuck);
     obstacle.map_or(State::Starting, State::Blocked)
 }
@@ -71,11 +78,11 @@ pub fn node_lost(pod: &Pod) -> Cause {
          administrator can release the run: kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute, \
          or delete the node."
     );
-    Cause::new("NodeLost", message)
+    Cause::new(Reason::NodeLost, message)
 }
 
 pub fn deleted() -> Cause {
-    Cause::new("PodDeleted", "the pod was deleted")
+    Cause::new(Reason::PodDeleted, "the pod was deleted")
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
@@ -110,7 +117,7 @@ fn turned_away(status: &PodStatus) -> Option<Cause> {
         reason.starts_with("OutOf") || matches!(*reason, "NodeAffinity" | "NodeShutdown" | "UnexpectedAdmissionError")
     };
     let reason = status.reason.as_deref().filter(by_admission)?;
-    Some(Cause::new("Unschedulable", format!("the node turned the pod away ({reason})")))
+    Some(Cause::new(Reason::Unschedulable, format!("the node turned the pod away ({reason})")))
 }
 
 fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a PodCondition> {
@@ -121,45 +128,72 @@ fn terminated<'a>(containers: &'a [ContainerStatus], name: &str) -> Option<&'a C
     containers.iter().find(|container| container.name == name)?.state.as_ref()?.terminated.as_ref()
 }
 
-fn ending(status: &PodStatus, containers: &[ContainerStatus]) -> Option<State> {
+fn ending(status: &PodStatus, containers: &[ContainerStatus], now: Timestamp) -> Option<State> {
     let (runner, sandbox) = (terminated(containers, RUNNER), terminated(containers, SANDBOX));
     let because = |end: &&ContainerStateTerminated, reason| end.reason.as_deref() == Some(reason);
-    let crashed = |reason, message: String| Some(State::Crashed(Cause::new(reason, message)));
+    let crashed = |reason, blame, message: String| Some(State::Crashed(Cause::new(reason, message).by(blame)));
 
     if let Some(end) = sandbox.filter(|end| because(end, "StartError")) {
         let error = end.message.as_deref().unwrap_or_default();
         if !["executable", "exec format", "failed to load"].iter().any(|sign| error.contains(sign)) {
-            return crashed("StartError", format!("the sandbox could not start ({error})"));
+            return crashed(Reason::StartError, Blame::Platform, format!("the sandbox could not start ({error})"));
         }
         let message =
             format!("The sandbox's image needs sh on its PATH, built for the node. The runtime said: {error}");
-        return Some(State::Hopeless(Cause::new("ImageUnusable", message)));
+        return Some(State::Hopeless(Cause::new(Reason::ImageUnusable, message)));
     }
+    // The executor stops the agent's hogs first. The host sees the pod as one process, so the kubelet's word is the
+    // same for a hog that got past it, for the runner's own memory, and for a node that has none left.
     if runner.iter().chain(&sandbox).any(|end| because(end, "OOMKilled")) {
-        return crashed("OOMKilled", "the sandbox ran out of memory (sandbox.resources.limits.memory)".into());
+        let message = "the pod ran out of memory (sandbox.resources.limits.memory), or its node did";
+        return crashed(Reason::OOMKilled, Blame::Unknown, message.into());
     }
     if let Some(reason) = status.reason.as_deref().filter(|_| status.phase.as_deref() == Some("Failed")) {
         let message = status.message.as_deref().unwrap_or_default();
-        return crashed("PodFailed", format!("the kubelet ended the pod ({reason}: {message})"));
+        let blame = if reason == "Evicted" && is_overfilled(message) { Blame::Agent } else { Blame::Unknown };
+        return crashed(Reason::PodFailed, blame, format!("the kubelet ended the pod ({reason}: {message})"));
     }
     // Containers that vanish under the kubelet mean that the node or its runtime restarted.
     if runner.iter().chain(&sandbox).any(|end| because(end, "Unknown") || because(end, "ContainerStatusUnknown")) {
-        return Some(State::Disrupted(Cause::new("NodeRestarted", "the pod's node restarted")));
+        return Some(State::Disrupted(Cause::new(Reason::NodeRestarted, "the pod's node restarted")));
     }
     // The sandbox's termination message is not used, because the model's code can write it.
+    let in_use = runner.map(|end| end.exit_code == i32::from(EXIT_SANDBOX_LOST_IN_USE));
+    let killed = sandbox.map(|end| KILLED.contains(&end.exit_code));
+    let is_recent = |end: &ContainerStateTerminated| {
+        end.finished_at.as_ref().is_some_and(|time| now.duration_since(time.0) < LAST_WORDS)
+    };
+    if in_use.xor(killed) == Some(true) && runner.or(sandbox).is_some_and(is_recent) {
+        return Some(State::Dying);
+    }
+    // A signal that the runner outlived came from within. An executor that failed or stalled proves nothing.
+    let blame = if (in_use, killed) == (Some(true), Some(true)) { Blame::Agent } else { Blame::Unknown };
     match (runner, sandbox) {
-        (_, Some(end)) if end.exit_code != 0 || runner.is_none() => {
-            crashed("SandboxDied", format!("the sandbox's first process ended with code {}", end.exit_code))
-        }
-        (Some(end), _) if end.exit_code == i32::from(EXIT_SANDBOX_LOST) => {
-            crashed("SandboxDied", "the sandbox's first process ended or stopped answering".into())
+        (_, Some(end)) if end.exit_code != 0 || runner.is_none() => crashed(
+            Reason::SandboxDied,
+            blame,
+            format!("the sandbox's first process ended with code {}", end.exit_code),
+        ),
+        (Some(end), _) if end.exit_code == i32::from(EXIT_SANDBOX_LOST) || in_use == Some(true) => {
+            crashed(Reason::SandboxDied, blame, "the sandbox's first process ended or stopped answering".into())
         }
         (Some(end), _) => {
             let words = end.message.as_deref().unwrap_or("no message").trim();
-            crashed("RunnerDied", format!("the runner ended with code {} ({words})", end.exit_code))
+            crashed(
+                Reason::RunnerDied,
+                Blame::Platform,
+                format!("the runner ended with code {} ({words})", end.exit_code),
+            )
         }
         _ => None,
     }
+}
+
+/// Whether the kubelet's words for an eviction name a volume that the agent fills. A node's own lack is worded otherwise.
+fn is_overfilled(message: &str) -> bool {
+    ["tmp", "workspace"]
+        .iter()
+        .any(|volume| message.starts_with(&format!("Usage of EmptyDir volume \"{volume}\" exceeds")))
 }
 
 fn waiting(container: &ContainerStatus) -> Option<Cause> {
@@ -169,10 +203,10 @@ fn waiting(container: &ContainerStatus) -> Option<Cause> {
         "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" | "RegistryUnavailable" => {
             let image = &container.image;
             let message = format!("Image {image:?} can't be pulled. Check its name and imagePullSecrets. {detail}");
-            Some(Cause::new("ImagePullFailed", message))
+            Some(Cause::new(Reason::ImagePullFailed, message))
         }
         "CreateContainerConfigError" | "CreateContainerError" => {
-            Some(Cause::new("PodStuck", format!("The {} container can't be created: {detail}", container.name)))
+            Some(Cause::new(Reason::PodStuck, format!("The {} container can't be created: {detail}", container.name)))
         }
         _ => None,
     }
@@ -188,7 +222,7 @@ fn unschedulable(status: &PodStatus, now: Timestamp) -> Option<Cause> {
         ""
     };
     (now.duration_since(since.0) >= SCHEDULING_GRACE).then(|| {
-        Cause::new("Unschedulable", format!("No node can take the pod yet.{hint} The scheduler said: {detail}"))
+        Cause::new(Reason::Unschedulable, format!("No node can take the pod yet.{hint} The scheduler said: {detail}"))
     })
 }
 
@@ -207,6 +241,8 @@ mod tests {
     fn each_pod_status_has_its_meaning() {
         let running = || json!({"running": {}});
         let ended = |code, reason| json!({"terminated": {"exitCode": code, "reason": reason}});
+        let just_ended = |code| json!({"terminated": {"exitCode": code, "finishedAt": "2026-01-01T00:00:59Z"}});
+        let evicted = |message| json!({"phase": "Failed", "reason": "Evicted", "message": message});
         let unstarted = |error| json!({"terminated": {"exitCode": 128, "reason": "StartError", "message": error}});
         let waiting = |reason| json!({"waiting": {"reason": reason}});
         let unscheduled =
@@ -219,15 +255,29 @@ mod tests {
             (containers(running(), waiting("ImagePullBackOff")), "Blocked ImagePullFailed"),
             (containers(running(), running()), "Running"),
             (containers(running(), unstarted("error finding executable \"sh\" in PATH")), "Hopeless ImageUnusable"),
-            (containers(running(), unstarted("context canceled")), "Crashed StartError"),
+            (containers(running(), unstarted("context canceled")), "Crashed StartError Platform"),
             (json!({"phase": "Failed", "reason": "OutOfpods"}), "Blocked Unschedulable"),
-            (containers(ended(128, "OOMKilled"), ended(128, "Error")), "Crashed OOMKilled"),
-            (containers(ended(1, "Error"), ended(137, "Error")), "Crashed SandboxDied"),
-            (containers(ended(4, "Error"), running()), "Crashed SandboxDied"),
-            (containers(ended(4, "Error"), ended(0, "Completed")), "Crashed SandboxDied"),
-            (containers(ended(1, "Error"), ended(0, "Completed")), "Crashed RunnerDied"),
+            (containers(ended(128, "OOMKilled"), ended(128, "Error")), "Crashed OOMKilled Unknown"),
+            (containers(ended(5, "Error"), ended(137, "OOMKilled")), "Crashed OOMKilled Unknown"),
+            (containers(ended(5, "Error"), ended(137, "Error")), "Crashed SandboxDied Agent"),
+            (containers(just_ended(5), running()), "Dying"),
+            (containers(running(), just_ended(137)), "Dying"),
+            (containers(ended(5, "Error"), running()), "Crashed SandboxDied Unknown"),
+            (containers(ended(5, "Error"), ended(0, "Completed")), "Crashed SandboxDied Unknown"),
+            (containers(ended(5, "Error"), ended(1, "Error")), "Crashed SandboxDied Unknown"),
+            (containers(ended(5, "Error"), ended(139, "Error")), "Crashed SandboxDied Unknown"),
+            (containers(ended(4, "Error"), ended(137, "Error")), "Crashed SandboxDied Unknown"),
+            (containers(ended(137, "Error"), ended(137, "Error")), "Crashed SandboxDied Unknown"),
+            (containers(running(), just_ended(126)), "Crashed SandboxDied Unknown"),
+            (evicted("Usage of EmptyDir volume \"workspace\" exceeds the limit \"1Gi\". "), "Crashed PodFailed Agent"),
+            (evicted("Usage of EmptyDir volume \"shared\" exceeds the limit \"1Gi\". "), "Crashed PodFailed Unknown"),
+            (evicted("The node was low on resource: memory."), "Crashed PodFailed Unknown"),
+            (containers(ended(1, "Error"), ended(137, "Error")), "Crashed SandboxDied Unknown"),
+            (containers(ended(4, "Error"), running()), "Crashed SandboxDied Unknown"),
+            (containers(ended(4, "Error"), ended(0, "Completed")), "Crashed SandboxDied Unknown"),
+            (containers(ended(1, "Error"), ended(0, "Completed")), "Crashed RunnerDied Platform"),
             (containers(ended(255, "Unknown"), ended(255, "Unknown")), "Disrupted NodeRestarted"),
-            (json!({"phase": "Failed", "reason": "Evicted"}), "Crashed PodFailed"),
+            (json!({"phase": "Failed", "reason": "Evicted"}), "Crashed PodFailed Unknown"),
             (
                 json!({"phase": "Failed", "reason": "Evicted", "conditions": [{"type": "DisruptionTarget", "status": "True"}]}),
                 "Disrupted Evicted",
@@ -240,7 +290,8 @@ mod tests {
                 State::Running => "Running".to_owned(),
                 State::Blocked(cause) => format!("Blocked {}", cause.reason),
                 State::Disrupted(cause) => format!("Disrupted {}", cause.reason),
-                State::Crashed(cause) => format!("Crashed {}", cause.reason),
+                State::Dying => "Dying".to_owned(),
+                State::Crashed(crash) => format!("Crashed {} {:?}", crash.reason, crash.blame),
                 State::Hopeless(cause) => format!("Hopeless {}", cause.reason),
             };
             assert_eq!(found, expected, "{status}");

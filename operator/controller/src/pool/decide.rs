@@ -1,10 +1,9 @@
 //! Which of a pool's pods go, and how many come, as a pure function.
 
-use agentrun_crds::Cause;
+use agentrun_crds::{Cause, Reason};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::isolation::NOT_ISOLATED;
 use crate::pod::state::{self, State};
 
 /// A pod that fails keeps its place until it is this old, so that a fault which lasts is not tried in a tight loop.
@@ -36,10 +35,10 @@ pub struct Plan {
 pub fn health(pod: &Pod, finding: Option<String>, warning: Option<&str>, now: Timestamp) -> Health {
     let finding = finding.or_else(|| state::failed_check(pod).map(str::to_owned));
     let failure = match (finding, state::classify(pod, warning, now)) {
-        (Some(finding), _) => Cause::new(NOT_ISOLATED, finding),
+        (Some(finding), _) => Cause::new(Reason::NotIsolated, finding),
         (_, State::Running) if state::is_ready(pod) => return Health::Ready,
-        (_, State::Running | State::Starting) => return Health::Starting,
-        (_, State::Blocked(cause)) if cause.reason != "NodeLost" => return Health::Blocked(cause),
+        (_, State::Running | State::Starting | State::Dying) => return Health::Starting,
+        (_, State::Blocked(cause)) if cause.reason != Reason::NodeLost => return Health::Blocked(cause),
         (_, State::Blocked(_) | State::Disrupted(_)) => return Health::Spent,
         (_, State::Crashed(cause)) => Cause::new(cause.reason, format!("A warm pod failed: {}.", cause.message)),
         (_, State::Hopeless(cause)) => cause,
@@ -96,7 +95,7 @@ mod tests {
             json!({"name": "runner", "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
         let pod = json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"}, "status": {"containerStatuses": [runner]}});
         let at = |time: &str| health(&serde_json::from_value(pod.clone()).unwrap(), None, None, time.parse().unwrap());
-        assert_eq!(at("2026-01-01T00:00:05Z"), Failed(Cause::new(NOT_ISOLATED, "open")));
+        assert_eq!(at("2026-01-01T00:00:05Z"), Failed(Cause::new(Reason::NotIsolated, "open")));
         assert_eq!(at("2026-01-01T00:00:20Z"), Spent);
     }
 }

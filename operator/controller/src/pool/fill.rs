@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use agentrun_crds::{Resolved, SandboxProfile, SandboxSettings, labels};
+use agentrun_crds::{Reason, Resolved, SandboxProfile, SandboxSettings, labels};
 use agentrun_service::cache::lock;
 use agentrun_service::status::has_code;
 use futures::future::try_join_all;
@@ -16,7 +16,7 @@ use kube::{Resource, ResourceExt};
 use super::decide::{self, Health};
 use super::{Design, Reconciler, label};
 use crate::context::{Hindrance, post_params};
-use crate::isolation::{NOT_ISOLATED, grants, network_policy};
+use crate::isolation::{grants, network_policy};
 use crate::pod::{spec, state};
 use crate::{events, names, resolve};
 
@@ -82,7 +82,7 @@ impl Reconciler {
         let shared =
             sandbox.existing_claim().map(|_| "Warm pods can't share the chart's sandbox.workspace.claimName.".into());
         if let Some(message) = shared.or_else(|| resolve::conflict(&sandbox)) {
-            return Err(Hindrance::blocked("Invalid", message));
+            return Err(Hindrance::blocked(Reason::Invalid, message));
         }
         resolve::prerequisites(&self.context, &namespace, &sandbox).await?;
         let resolved = Resolved { sandbox, ..Resolved::default() };
@@ -90,7 +90,7 @@ impl Reconciler {
         let policies = self.policies.state_filter(|policy| policy.metadata.namespace == profile.metadata.namespace);
         let granted = grants::check(policies.iter().map(AsRef::as_ref), &spec::labels(&resolved.sandbox));
         if let Some(finding) = granted.filter(|_| !config.policy.allow_unverified) {
-            return Err(Hindrance::blocked(NOT_ISOLATED, finding));
+            return Err(Hindrance::blocked(Reason::NotIsolated, finding));
         }
         let policy = network_policy::ensure(&self.context, &namespace).await;
         Ok((resolved.sandbox, policy.map_err(|error| Hindrance::refusal("NetworkPolicy", error))?))

@@ -7,7 +7,7 @@ mod fill;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentrun_crds::{Cause, MAX_MESSAGE_BYTES, SandboxProfile, labels};
+use agentrun_crds::{Cause, MAX_MESSAGE_BYTES, Reason, SandboxProfile, labels};
 use agentrun_protocol::text;
 use agentrun_service::cache::Cache;
 use agentrun_service::config::Scope;
@@ -32,7 +32,6 @@ const RECHECK: Duration = Duration::from_secs(5);
 const PASS_DEADLINE: Duration = Duration::from_secs(60);
 /// How long a pod's replacement waits, so that the run which took it need not share the API server and the node.
 const HEAD_START: Duration = Duration::from_millis(150);
-const AVAILABLE: &str = "Available";
 
 type Guarded = DeserializeGuard<SandboxProfile>;
 
@@ -98,7 +97,7 @@ impl Reconciler {
     async fn publish(&self, profile: &SandboxProfile, ready: usize, trouble: Option<Cause>) -> kube::Result<()> {
         let (old, generation, is_well) =
             (profile.status.clone().unwrap_or_default(), profile.metadata.generation, trouble.is_none());
-        let cause = trouble.unwrap_or_else(|| Cause::new(AVAILABLE, "Runs can use the profile."));
+        let cause = trouble.unwrap_or_else(|| Cause::new(Reason::Available, "Runs can use the profile."));
         let cause = Cause::new(cause.reason, text::one_line(&cause.message, MAX_MESSAGE_BYTES));
         let mut next = old.clone();
         (next.ready, next.observed_generation) = (ready.try_into().ok(), generation);

@@ -1,6 +1,6 @@
 //! Creates an attempt's pod, after the policy and the claim that it needs.
 
-use agentrun_crds::{AgentRun, Retain, labels};
+use agentrun_crds::{AgentRun, Reason, Retain, labels};
 use agentrun_service::status::has_code;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -12,7 +12,6 @@ use super::observe::Observed;
 use crate::context::{Context, Hindrance, post_params};
 use crate::isolation::{admission, network_policy};
 use crate::pod::spec::Blueprint;
-use crate::resolve::{INVALID_SPEC, WORKSPACE_LOST};
 
 /// The attempt's pod as it was admitted, and what admission changed in it, if that matters.
 pub async fn launch(context: &Context, seen: &Observed) -> Result<(Pod, Option<String>), Hindrance> {
@@ -50,7 +49,7 @@ pub async fn launch(context: &Context, seen: &Observed) -> Result<(Pod, Option<S
     }
     // Another release of the controller may have asked for this pod, so only a fresh one can be judged.
     context.delete::<Pod>(&namespace, name, earlier.uid()).await?;
-    Err(Hindrance::blocked("PodReplaced", format!("Pod {name} is not as asked for, and is being made again.")))
+    Err(Hindrance::blocked(Reason::PodReplaced, format!("Pod {name} is not as asked for, and is being made again.")))
 }
 
 fn pod_refusal(run: &AgentRun, name: &str, error: kube::Error) -> Hindrance {
@@ -59,7 +58,7 @@ fn pod_refusal(run: &AgentRun, name: &str, error: kube::Error) -> Hindrance {
     // Without a profile only the run's own fields can be at fault, and they can't be changed.
     let unfixable = invalid && run.spec.sandbox.as_ref().is_some_and(|sandbox| sandbox.profile_ref.is_none());
     if unfixable {
-        Hindrance::refusal("Pod", error).with_reason(INVALID_SPEC)
+        Hindrance::refusal("Pod", error).with_reason(Reason::InvalidSpec)
     } else {
         Hindrance::refusal("Pod", error)
     }
@@ -76,14 +75,14 @@ async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'
     let status = run.state();
     if found.is_none() && run.is_restored() && status.start_time.is_some() && status.stop.is_none() {
         let message = format!("The run was restored without {KIND} {name}. It goes on once that is restored too.");
-        return Err(Hindrance::blocked("ClaimNotFound", message));
+        return Err(Hindrance::blocked(Reason::ClaimNotFound, message));
     }
     // An empty volume in its place would have the model carry on as if its files were there.
     if run.state().start_time.is_some()
         && found.as_ref().is_none_or(|claim| claim.metadata.deletion_timestamp.is_some())
     {
         return Err(Hindrance::blocked(
-            WORKSPACE_LOST,
+            Reason::WorkspaceLost,
             format!("{KIND} {name} was deleted, and the run's files with it."),
         ));
     }
@@ -115,7 +114,7 @@ async fn ensure_claim(context: &Context, run: &AgentRun, blueprint: &Blueprint<'
     }
     if outdated || found.metadata.deletion_timestamp.is_some() {
         return Err(Hindrance::blocked(
-            "ClaimTerminating",
+            Reason::ClaimTerminating,
             format!("{KIND} {name} is being deleted, and will be made again."),
         ));
     }

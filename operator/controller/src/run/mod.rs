@@ -9,7 +9,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use agentrun_crds::{AgentRun, AgentRunStatus, MUTABLE_FIELDS, labels};
+use agentrun_crds::{AgentRun, AgentRunStatus, MUTABLE_FIELDS, Reason, labels};
 use agentrun_service::cache::Cache;
 use agentrun_service::status;
 use futures::channel::mpsc;
@@ -24,9 +24,7 @@ use self::decide::{Step, decide};
 use self::observe::Caches;
 pub use self::show::{is_trouble, shown};
 pub use self::watch::control;
-use crate::conditions::SCORING;
 use crate::context::{Context, Error, FIELD_MANAGER, Hindrance};
-use crate::resolve::{FETCHING, WAITING_FOR_RUN};
 use crate::{batch, child, events, identity, metrics, reconcile, sources};
 
 type Guarded = DeserializeGuard<AgentRun>;
@@ -106,7 +104,7 @@ impl Reconciler {
         if next.reason != run.state().reason {
             let warning = is_trouble(&next);
             let cause = show::shown(&next);
-            tracing::info!(phase = ?next.phase, reason = cause.reason, "{}", cause.message);
+            tracing::info!(phase = ?next.phase, reason = %cause.reason, "{}", cause.message);
             // Events outlive a pruned run by an hour, so etcd would grow with the dataset. The batch has its own.
             if !child::serves_batch(&next) {
                 events::emit(&self.context, run.object_ref(&()), warning, cause);
@@ -122,10 +120,10 @@ impl Reconciler {
     fn wake_dependents(&self, finished: &AgentRun) {
         let waits = |run: &AgentRun| {
             run.metadata.namespace == finished.metadata.namespace
-                && match run.state().reason.as_deref() {
-                    Some(WAITING_FOR_RUN) => sources::depends_on(run, &finished.name_any()),
-                    Some(FETCHING) => finished.annotations().contains_key(labels::FETCHES),
-                    Some(SCORING) => finished.labels().get(labels::PARENT_UID) == run.metadata.uid.as_ref(),
+                && match run.state().reason {
+                    Some(Reason::WaitingForRun) => sources::depends_on(run, &finished.name_any()),
+                    Some(Reason::Fetching) => finished.annotations().contains_key(labels::FETCHES),
+                    Some(Reason::Scoring) => finished.labels().get(labels::PARENT_UID) == run.metadata.uid.as_ref(),
                     _ => false,
                 }
         };

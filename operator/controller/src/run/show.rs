@@ -1,11 +1,10 @@
 //! A run's phase, reason and message, and the conditions that follow from them.
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase};
+use agentrun_crds::{AgentRun, AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, Reason};
 use agentrun_protocol::text;
 use jiff::Timestamp;
 
 use crate::conditions;
-use crate::isolation::NOT_ISOLATED;
 
 pub fn show(status: &mut AgentRunStatus, phase: Phase, cause: Cause) {
     status.phase = Some(phase);
@@ -18,19 +17,19 @@ pub fn shown(status: &AgentRunStatus) -> Cause {
 }
 
 pub fn is_trouble(status: &AgentRunStatus) -> bool {
-    conditions::is_trouble(status.phase, status.reason.as_deref())
+    conditions::is_trouble(status.phase, status.reason.as_ref())
 }
 
 pub fn derive_conditions(status: &mut AgentRunStatus, run: &AgentRun, now: Timestamp) {
     let mut wanted = conditions::of_phase(status.phase, &shown(status));
     if let Some(checked) = &status.isolation {
-        let reason = if checked.verified { "Verified" } else { NOT_ISOLATED };
+        let reason = if checked.verified { Reason::Verified } else { Reason::NotIsolated };
         wanted.push(("Isolated", checked.verified, Cause::new(reason, &checked.message)));
     }
     if let Some(score) = status.score.as_ref().and_then(|score| score.parse::<f64>().ok()) {
         let threshold =
             run.spec.score.as_ref().and_then(|score| score.pass_threshold).map_or(1.0, |threshold| threshold.0);
-        let cause = Cause::new("Scored", format!("The score is {score}, and {threshold} passes."));
+        let cause = Cause::new(Reason::Scored, format!("The score is {score}, and {threshold} passes."));
         wanted.push(("Passed", score >= threshold, cause));
     }
     let generation = run.metadata.generation;

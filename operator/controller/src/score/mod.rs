@@ -5,32 +5,23 @@ mod judge;
 mod text;
 mod workspace;
 
-use agentrun_crds::{AgentRun, AgentRunSpec, Cause, Limits, Phase, Progress, RunResult, Score, ScoreMethod};
+use agentrun_crds::{AgentRun, AgentRunSpec, Cause, Limits, Phase, Progress, Reason, RunResult, Score, ScoreMethod};
 use agentrun_protocol::journal;
 use kube::ResourceExt;
 
 use crate::child::{self, Parent};
-use crate::conditions::SCORING;
 use crate::context::{Context, Hindrance};
-use crate::reasons::{self, OWN_FAILURES};
 use crate::run;
 use crate::store::Store;
-
-pub const SCORER_FAILED: &str = "ScorerFailed";
 
 /// From a scorer's answer to its score, or to what is wrong with it.
 type Read = fn(&str) -> Result<f64, String>;
 
 #[derive(Clone, Debug)]
 pub struct Scoring {
-    /// The score, or [`SCORER_FAILED`], or what it is waiting for.
+    /// The score, or [`Reason::ScorerFailed`], or what it is waiting for.
     pub verdict: Result<f64, Cause>,
     pub spent: Option<Progress>,
-}
-
-/// Whether an ending is the agent's own doing. Any other says nothing about the agent, and gets no score.
-pub fn counts(result: &RunResult) -> bool {
-    result.succeeded || reasons::each(OWN_FAILURES).any(|own| own == result.reason)
 }
 
 /// The settings, if the run is waiting for a score.
@@ -40,7 +31,7 @@ pub fn is_due(run: &AgentRun) -> Option<&Score> {
     run.spec
         .score
         .as_ref()
-        .filter(|_| unscored && status.result.as_ref().is_some_and(counts) && !workspace::is_lost(run))
+        .filter(|_| unscored && status.result.as_ref().is_some_and(RunResult::is_agents) && !workspace::is_lost(run))
 }
 
 pub async fn evaluate(context: &Context, run: &AgentRun, score: &Score) -> kube::Result<Scoring> {
@@ -86,7 +77,7 @@ async fn verdict(
 }
 
 fn failure(message: impl Into<String>) -> Hindrance {
-    Hindrance::blocked(SCORER_FAILED, message)
+    Hindrance::blocked(Reason::ScorerFailed, message)
 }
 
 async fn start(
@@ -112,9 +103,9 @@ fn has_ended(scorer: &AgentRun) -> Result<(), Hindrance> {
     if status.is_finished() {
         Ok(())
     } else if run::is_trouble(status) {
-        Err(Hindrance::blocked(&reason, format!("AgentRun {name} is to score the run: {message}")))
+        Err(Hindrance::blocked(reason, format!("AgentRun {name} is to score the run: {message}")))
     } else {
-        Err(Hindrance::blocked(SCORING, format!("AgentRun {name} is scoring the run.")))
+        Err(Hindrance::blocked(Reason::Scoring, format!("AgentRun {name} is scoring the run.")))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `score.workspace`: the scorer is a fork of the run that it scores.
 
-use agentrun_crds::{AgentRun, AgentRunSpec, ForkFrom};
+use agentrun_crds::{AgentRun, AgentRunSpec, ForkFrom, Reason};
 use kube::ResourceExt;
 
 /// Makes a command's scorer start from the run's workspace, if that is asked for. The outputs are within that.
@@ -24,7 +24,7 @@ pub fn adapt(run: &AgentRun, mut scorer: AgentRunSpec) -> AgentRunSpec {
 pub fn is_destroyed(run: &AgentRun) -> bool {
     let status = run.state();
     let is_ephemeral = status.resolved.as_ref().is_some_and(|resolved| resolved.sandbox.is_ephemeral());
-    is_missing(run) && is_ephemeral && status.result.as_ref().is_some_and(|result| result.reason == "Crashed")
+    is_missing(run) && is_ephemeral && status.result.as_ref().is_some_and(|result| result.reason == Reason::Crashed)
 }
 
 /// Whether the platform left nothing to score. That is the run's fault and not a scorer's, so a retry repeats the run.

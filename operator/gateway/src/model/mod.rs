@@ -12,7 +12,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentrun_crds::{Cause, MAX_MESSAGE_BYTES, ModelEndpointSpec, SecretKeyRef};
+use agentrun_crds::{Cause, MAX_MESSAGE_BYTES, ModelEndpointSpec, Reason, SecretKeyRef};
 use agentrun_protocol::text;
 use agentrun_protocol::wire::{Code, MAX_MODEL_REQUEST_BYTES};
 use agentrun_service::secrets;
@@ -38,7 +38,6 @@ use crate::store::fault;
 use crate::{Gateway, Shared, status};
 use agentrun_service::cache::Cache;
 
-const UNREACHABLE: &str = "ModelUnreachable";
 /// A reasoning model, or a local one reading a long prompt, can be silent for minutes.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 /// How long a rotated key may still be used.
@@ -113,10 +112,14 @@ pub async fn forward(
     let response = request.send().await.map_err(unreachable);
     let response = response.inspect(|response| throttle::report(&permit, &attempt.slot, response));
     let unreached = response.as_ref().err().filter(|error| error.0.code == Code::Unreachable);
-    let obstacle = unreached.map(|error| Cause::new(UNREACHABLE, text::one_line(&error.0.message, MAX_MESSAGE_BYTES)));
+    let obstacle = unreached
+        .map(|error| Cause::new(Reason::ModelUnreachable, text::one_line(&error.0.message, MAX_MESSAGE_BYTES)));
     match obstacle {
         Some(obstacle) => status::set_obstacle(&gateway, &attempt.slot, obstacle).await,
-        None => status::clear_obstacle(&gateway, &attempt.slot, |obstacle| obstacle.reason == UNREACHABLE).await,
+        None => {
+            status::clear_obstacle(&gateway, &attempt.slot, |obstacle| obstacle.reason == Reason::ModelUnreachable)
+                .await
+        }
     }
     Ok(relay(response?, redactors, permit))
 }
@@ -143,8 +146,9 @@ async fn read_secrets<'a>(
         };
     }
     // Only a response shows that the provider is back.
-    let is_about_secrets =
-        |obstacle: &Cause| obstacle.reason != UNREACHABLE && !fault::is_ours(obstacle) && !throttle::is_ours(obstacle);
+    let is_about_secrets = |obstacle: &Cause| {
+        obstacle.reason != Reason::ModelUnreachable && !fault::is_ours(obstacle) && !throttle::is_ours(obstacle)
+    };
     status::clear_obstacle(gateway, &attempt.slot, is_about_secrets).await;
     Ok(all)
 }

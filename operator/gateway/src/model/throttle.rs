@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use agentrun_crds::{AgentRun, Cause, ModelEndpoint, ModelEndpointSpec, SecretKeyRef};
+use agentrun_crds::{AgentRun, Cause, ModelEndpoint, ModelEndpointSpec, Reason, SecretKeyRef};
 use agentrun_protocol::retry_after;
 use agentrun_service::cache::lock;
 use agentrun_service::metrics::{self, Counter, Gauge, Timer};
@@ -21,8 +21,6 @@ use crate::error::Result;
 use crate::runs::Slot;
 use crate::{Gateway, auth, drain, status};
 
-const BUSY: &str = "ModelBusy";
-const RATE_LIMITED: &str = "RateLimited";
 /// `runs/NAMESPACE/NAME`, or the same under `batches`.
 const OWNER_PARTS: usize = 3;
 /// A wait shows in the run's status once it has lasted this long.
@@ -116,18 +114,18 @@ async fn read_limit(client: kube::Client, key: Key, line: Arc<Line>) {
 }
 
 pub fn is_ours(obstacle: &Cause) -> bool {
-    [BUSY, RATE_LIMITED].contains(&obstacle.reason.as_str())
+    matches!(obstacle.reason, Reason::ModelBusy | Reason::RateLimited)
 }
 
 /// It holds no number that changes by itself, since each change would be a write to every waiting run.
 fn obstacle(line: &Line) -> Cause {
     match line.binding_limit() {
         Some(limit) => Cause::new(
-            BUSY,
+            Reason::ModelBusy,
             format!("Model calls are waiting for their turn, since the ModelEndpoint's maxConcurrency is {limit}."),
         ),
         None => Cause::new(
-            RATE_LIMITED,
+            Reason::RateLimited,
             "Model calls are waiting for their turn, since the provider is rate limiting or overloaded.",
         ),
     }

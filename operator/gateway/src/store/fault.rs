@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use agentrun_crds::Cause;
+use agentrun_crds::{Cause, Reason};
 use agentrun_protocol::wire::Code;
 use agentrun_service::cache::lock;
 
@@ -45,7 +45,7 @@ pub fn lacks_room(error: &object_store::Error) -> bool {
 }
 
 pub fn is_ours(obstacle: &Cause) -> bool {
-    obstacle.reason.starts_with("Store")
+    matches!(obstacle.reason, Reason::StoreFull | Reason::StoreUnavailable)
 }
 
 /// Since when the store has failed one pod.
@@ -55,10 +55,10 @@ pub struct Failing(Mutex<Option<Instant>>);
 impl Failing {
     fn obstacle(&self, error: &Error, now: Instant) -> Option<Cause> {
         if is_full(error) {
-            return Some(Cause::new("StoreFull", FULL));
+            return Some(Cause::new(Reason::StoreFull, FULL));
         }
         let lasted = error.0.message == UNAVAILABLE && now >= *lock(&self.0).get_or_insert(now) + LASTING;
-        lasted.then(|| Cause::new("StoreUnavailable", UNAVAILABLE))
+        lasted.then(|| Cause::new(Reason::StoreUnavailable, UNAVAILABLE))
     }
 }
 

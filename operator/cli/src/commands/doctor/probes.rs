@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use agentrun_crds::{AgentRun, AgentRunSpec, Limits, Phase, SandboxSpec};
+use agentrun_crds::{AgentRun, AgentRunSpec, Limits, Phase, Reason, SandboxSpec};
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::ResourceExt;
 use tokio_util::sync::CancellationToken;
@@ -47,7 +47,7 @@ impl<'a> Probes<'a> {
         let run = self.create(AgentRunSpec { command: Some(command), ..Default::default() }, None).await?;
         let run = self.wait(&run, self.timeout, |run| run.state().resolved.is_some() || is_stuck(run)).await?;
         let Some(resolved) = &run.state().resolved else {
-            let no_class = run.state().reason.as_deref() == Some("RuntimeClassNotFound");
+            let no_class = run.state().reason == Some(Reason::RuntimeClassNotFound);
             return report
                 .add(if no_class { "RuntimeClass" } else { "Sandbox" }, Err(anyhow!(render::state(run.state()))))
                 .map(drop);
@@ -158,7 +158,23 @@ impl<'a> Probes<'a> {
 
 /// It waits for something that only a person can put right.
 fn is_stuck(run: &AgentRun) -> bool {
-    let reason = run.state().reason.as_deref().unwrap_or_default();
-    reason.ends_with("NotFound")
-        || matches!(reason, "Invalid" | "ImagePullFailed" | "NotAllowed" | "PodRejected" | "QuotaExceeded")
+    use Reason::*;
+    matches!(
+        run.state().reason,
+        Some(
+            ClaimNotFound
+                | ConfigMapNotFound
+                | EndpointNotFound
+                | GatewayNotFound
+                | PricingNotFound
+                | ProfileNotFound
+                | RuntimeClassNotFound
+                | SecretNotFound
+                | Invalid
+                | ImagePullFailed
+                | NotAllowed
+                | PodRejected
+                | QuotaExceeded
+        )
+    )
 }

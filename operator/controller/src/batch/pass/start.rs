@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use agentrun_batch::log::{Fault, ItemResult, Plan};
-use agentrun_crds::{AgentRun, Cause, labels};
+use agentrun_crds::{AgentRun, Cause, Reason, labels};
 use agentrun_protocol::layout;
 use agentrun_service::status::has_code;
 use kube::ResourceExt;
@@ -14,7 +14,6 @@ use crate::batch::decide;
 use crate::batch::unit::Recipe;
 use crate::child::Parent;
 use crate::context::{Hindrance, post_params};
-use crate::resolve::INVALID_SPEC;
 use crate::store::Store;
 
 const STARTS_IN_A_PASS: usize = 500;
@@ -35,7 +34,7 @@ impl Pass<'_> {
             for (unit, outcome) in some.iter().zip(outcomes) {
                 match Hindrance::split(outcome)? {
                     Ok(()) => drop(self.memory.made.insert(*unit, Instant::now())),
-                    Err(Cause { reason, message }) if reason == INVALID_SPEC => {
+                    Err(Cause { reason: reason @ Reason::InvalidSpec, message }) => {
                         let (item, _) = self.memory.items.get(self.context, &self.parent, plan, *unit).await?;
                         refused.push(ItemResult {
                             reason,
@@ -59,7 +58,7 @@ impl Pass<'_> {
         let (item, _room) = self.memory.items.get(self.context, &self.parent, plan, number).await?;
         let (_, sample, variant) = plan.locate(number);
         let (spec, files) =
-            recipe.spec(&item, sample, variant).map_err(|error| Hindrance::blocked(INVALID_SPEC, error.0))?;
+            recipe.spec(&item, sample, variant).map_err(|error| Hindrance::blocked(Reason::InvalidSpec, error.0))?;
         // The plan was read from the dataset's upload, which stays for as long as the batch names it.
         let mut supplied: Vec<_> = recipe.upload.iter().map(|upload| upload.sha256.clone()).collect();
         if let Some((sha256, archive)) = files {
@@ -77,7 +76,9 @@ impl Pass<'_> {
         run.annotations_mut().insert(labels::ITEM.into(), item.id);
         run.annotations_mut().extend((!supplied.is_empty()).then(|| (labels::SUPPLIED.into(), supplied.join(","))));
         match self.context.api::<AgentRun>(&self.parent.namespace).create(&post_params(), &run).await {
-            Err(error) if has_code(&error, 422) => Err(Hindrance::refusal("AgentRun", error).with_reason(INVALID_SPEC)),
+            Err(error) if has_code(&error, 422) => {
+                Err(Hindrance::refusal("AgentRun", error).with_reason(Reason::InvalidSpec))
+            }
             Err(error) if !has_code(&error, 409) => Err(Hindrance::refusal("AgentRun", error)),
             _ => Ok(()),
         }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase};
+use agentrun_crds::{AgentRunStatus, Blame, Cause, Interruption, MAX_MESSAGE_BYTES, Phase, Reason};
 use agentrun_protocol::text;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{Step, fail, pause, stop, wait, warm, worker};
-use crate::conditions::{STARTING, WORKING, stamp};
+use crate::conditions::stamp;
 use crate::pod::state::{self, State};
 use crate::run::observe::Observed;
 use crate::run::show::show;
@@ -25,7 +25,8 @@ pub fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     let refusal = seen.launched.as_ref().and_then(|launched| launched.as_ref().err());
     let hindrance = seen.resolution.as_ref().and_then(|resolution| resolution.as_ref().err()).or(refusal);
     if let Some(cause) = hindrance.filter(|cause| resolve::is_fatal(cause)) {
-        fail(status, cause.clone());
+        let blame = if cause.reason == Reason::InvalidSpec { Blame::User } else { Blame::Unknown };
+        fail(status, cause.clone(), blame);
         return Step::Rest;
     }
     match &seen.resolution {
@@ -103,7 +104,7 @@ fn await_departure(seen: &Observed, status: &mut AgentRunStatus, old: &Pod) -> S
     if overdue < seen.node_lost_timeout {
         return wait(seen, status, cause);
     }
-    fail(status, Cause::new(cause.reason, format!("The run gave up waiting. {}", cause.message)));
+    fail(status, Cause::new(cause.reason, format!("The run gave up waiting. {}", cause.message)), Blame::Platform);
     Step::Rest
 }
 
@@ -120,8 +121,8 @@ fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {
             let overdue = unheard && seen.pods.iter().any(|pod| state::working_for(pod, seen.now) > FIRST_WORD);
             let cause = match status.obstacle.clone() {
                 Some(obstacle) => obstacle,
-                None if overdue => Cause::new("GatewayUnreachable", UNHEARD),
-                None => Cause::new(WORKING, "The sandbox is running."),
+                None if overdue => Cause::new(Reason::GatewayUnreachable, UNHEARD),
+                None => Cause::new(Reason::Working, "The sandbox is running."),
             };
             if status.obstacle.is_some() || !pause::show_waiting(seen, status) {
                 show(status, Phase::Running, cause);
@@ -130,44 +131,51 @@ fn follow(seen: &Observed, status: &mut AgentRunStatus, state: State) -> Step {
                 return Step::Recheck(FIRST_WORD.unsigned_abs() / 2);
             }
         }
-        State::Disrupted(cause) => interrupt(status, cause),
+        State::Dying => return Step::Recheck(Duration::from_secs(2)),
+        State::Disrupted(cause) => interrupt(status, cause.by(Blame::Platform)),
         // The pod that was only to save the outputs gets one try.
-        State::Crashed(cause) | State::Hopeless(cause) if status.stop.is_some() => {
-            stop::abandon(status, &cause.message)
+        State::Crashed(Interruption { message, .. }) | State::Hopeless(Cause { message, .. })
+            if status.stop.is_some() =>
+        {
+            stop::abandon(status, &message, Blame::Unknown)
         }
         State::Crashed(cause) => {
             status.start_time.get_or_insert_with(|| stamp(seen.now));
             let (crashes, most) = (status.crashes.unwrap_or(0) + 1, seen.run.limits().max_attempts());
             status.crashes = Some(crashes);
+            if cause.blame == Blame::Agent {
+                *status.own_crashes.get_or_insert(0) += 1;
+            }
             if crashes >= most {
                 let message = format!(
                     "The sandbox crashed as often as limits.maxAttempts ({most}) allows; last, {}.",
                     cause.message
                 );
-                // A runner or a runtime that keeps failing says nothing about the agent.
-                let reason = if cause.is_own_crash() { "Crashed" } else { "Interrupted" };
-                stop::begin(seen, status, Cause::new(reason, message));
+                // An agent that lost some of its attempts to other causes has not had them all.
+                let is_shared = cause.blame == Blame::Agent && status.own_crashes != status.crashes;
+                let blame = if is_shared { Blame::Unknown } else { cause.blame };
+                stop::begin(seen, status, Cause::new(cause.ending(), message), blame);
             }
             interrupt(status, cause);
         }
-        State::Hopeless(cause) => fail(status, cause),
+        State::Hopeless(cause) => fail(status, cause, Blame::User),
     }
     Step::Rest
 }
 
 fn show_starting(status: &mut AgentRunStatus) {
     let message = format!("Pod {} is starting.", status.pod_name.as_deref().unwrap_or_default());
-    show(status, Phase::Pending, Cause::new(STARTING, message));
+    show(status, Phase::Pending, Cause::new(Reason::Starting, message));
 }
 
 pub fn give_up_pod(status: &mut AgentRunStatus) {
     (status.pod_name, status.pod_uid, status.obstacle) = (None, None, None);
 }
 
-pub fn interrupt(status: &mut AgentRunStatus, cause: Cause) {
-    let cause = Cause::new(cause.reason, text::one_line(&cause.message, MAX_MESSAGE_BYTES));
+pub fn interrupt(status: &mut AgentRunStatus, cause: Interruption) {
+    let cause = Interruption { message: text::one_line(&cause.message, MAX_MESSAGE_BYTES), ..cause };
     let message = format!("A new pod will carry on, since {}.", cause.message);
-    show(status, Phase::Pending, Cause::new(&cause.reason, message));
+    show(status, Phase::Pending, Cause::new(cause.reason.clone(), message));
     status.interruption = Some(cause);
     give_up_pod(status);
 }

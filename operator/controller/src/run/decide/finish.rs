@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, Retain, RunResult};
+use agentrun_crds::{AgentRunStatus, Cause, MAX_MESSAGE_BYTES, Phase, Reason, Retain, RunResult};
 use agentrun_protocol::text;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Pod;
@@ -20,7 +20,7 @@ pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -
         status.judging = seen.scoring.as_ref().and_then(|scoring| scoring.spent.clone());
         match seen.scoring.clone().map(|scoring| scoring.verdict) {
             Some(Ok(value)) => status.score = Some(value.to_string()),
-            Some(Err(Cause { reason, message })) if reason == score::SCORER_FAILED => {
+            Some(Err(Cause { reason: reason @ Reason::ScorerFailed, message })) => {
                 status.score_error = Some(Cause::new(reason, text::one_line(&message, MAX_MESSAGE_BYTES)));
             }
             Some(Err(cause)) => {

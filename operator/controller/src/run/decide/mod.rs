@@ -19,7 +19,7 @@ mod worker;
 use std::time::Duration;
 
 use agentrun_crds::{
-    AgentRunStatus, Cause, MAX_MESSAGE_BYTES, MUTABLE_FIELDS, Phase, RunResult, SandboxSettings, labels,
+    AgentRunStatus, Blame, Cause, MAX_MESSAGE_BYTES, MUTABLE_FIELDS, Phase, Reason, RunResult, SandboxSettings, labels,
 };
 use agentrun_protocol::text;
 use k8s_openapi::api::core::v1::Pod;
@@ -28,8 +28,6 @@ use kube::ResourceExt;
 pub use self::warm::surplus_claim;
 use super::observe::Observed;
 use super::show::{derive_conditions, show};
-use crate::conditions::RECOVERING;
-use crate::isolation::NOT_ISOLATED;
 use crate::{child, identity};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -97,7 +95,10 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         show(
             status,
             Phase::Pending,
-            Cause::new(RECOVERING, "The run may have existed before, and the gateway is looking for its journal."),
+            Cause::new(
+                Reason::Recovering,
+                "The run may have existed before, and the gateway is looking for its journal.",
+            ),
         );
         return Step::Rest;
     }
@@ -105,7 +106,7 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
         status.record_isolation(false, &text::one_line(finding, MAX_MESSAGE_BYTES));
         // The pod is not kept for the sake of its outputs: every moment of it is a moment unconfined.
         if !seen.allow_unverified {
-            fail(status, Cause::new(NOT_ISOLATED, finding));
+            fail(status, Cause::new(Reason::NotIsolated, finding), Blame::Platform);
             return Step::Rest;
         }
     }
@@ -132,12 +133,12 @@ fn advance(seen: &Observed, status: &mut AgentRunStatus) -> Step {
 }
 
 /// Stores the verdict. The pod is deleted next, and only then does the phase become final.
-fn fail(status: &mut AgentRunStatus, cause: Cause) {
+fn fail(status: &mut AgentRunStatus, cause: Cause, blame: Blame) {
     if status.phase.is_none() {
         show(status, Phase::Pending, cause.clone());
     }
     let message = text::one_line(&cause.message, MAX_MESSAGE_BYTES);
-    status.result = Some(RunResult { reason: cause.reason, message, ..RunResult::default() });
+    status.result = Some(RunResult { reason: cause.reason, blame, message, ..RunResult::default() });
 }
 
 /// Shows what blocks the run. An old run is checked less often, so that thousands can wait cheaply.

@@ -1,11 +1,11 @@
 //! The times when a run is not at work: while it is suspended, and while it waits for a person.
 
-use agentrun_crds::{AgentRunStatus, Awaited, Cause, Phase, Waiting};
+use agentrun_crds::{AgentRunStatus, Awaited, Blame, Cause, Phase, Reason, Waiting};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::attempt::give_up_pod;
-use crate::conditions::{AWAITING_APPROVAL, AWAITING_MESSAGE, STARTING, SUSPENDED, stamp};
+use crate::conditions::stamp;
 use crate::run::observe::Observed;
 use crate::run::show::{is_trouble, show};
 
@@ -22,10 +22,10 @@ pub fn rests(seen: &Observed, status: &mut AgentRunStatus) -> bool {
 fn suspend(status: &mut AgentRunStatus) {
     // A pod that could not start leaves nothing to explain, and no outputs for a cancellation to wait for.
     if status.pod_uid.is_some() && (status.start_time.is_some() || !is_trouble(status)) {
-        status.interruption = Some(Cause::new(SUSPENDED, "the run was suspended"));
+        status.interruption = Some(Cause::new(Reason::Suspended, "the run was suspended").by(Blame::User));
     }
     give_up_pod(status);
-    show(status, Phase::Pending, Cause::new(SUSPENDED, "The run goes on when spec.suspend is false."));
+    show(status, Phase::Pending, Cause::new(Reason::Suspended, "The run goes on when spec.suspend is false."));
 }
 
 /// The inbox is in the same object as the status, so an entry either fails the write that gives up the pod, or comes
@@ -33,12 +33,12 @@ fn suspend(status: &mut AgentRunStatus) {
 fn idles(seen: &Observed, status: &mut AgentRunStatus) -> bool {
     if idle_time(seen, status).is_none_or(|due| status.pod_name.is_some() && seen.now < due) {
         if status.phase == Some(Phase::Waiting) && status.pod_name.is_none() {
-            show(status, Phase::Pending, Cause::new(STARTING, "A new pod will carry on."));
+            show(status, Phase::Pending, Cause::new(Reason::Starting, "A new pod will carry on."));
         }
         return false;
     }
     if status.pod_uid.is_some() {
-        status.interruption = Some(Cause::new("Idle", "the run was idle"));
+        status.interruption = Some(Cause::new(Reason::Idle, "the run was idle").by(Blame::User));
         // A runner can be heard from before the kubelet is.
         status.start_time.get_or_insert_with(|| stamp(seen.now));
     }
@@ -60,8 +60,8 @@ fn unanswered<'a>(seen: &'a Observed, status: &AgentRunStatus) -> Option<&'a Wai
 pub fn show_waiting(seen: &Observed, status: &mut AgentRunStatus) -> bool {
     let Some(waiting) = unanswered(seen, status) else { return false };
     let (reason, what, command) = match waiting.awaited {
-        Awaited::Message => (AWAITING_MESSAGE, "The agent is waiting for the next message", "chat"),
-        Awaited::Approval => (AWAITING_APPROVAL, "A call is held until someone decides on it", "approve"),
+        Awaited::Message => (Reason::AwaitingMessage, "The agent is waiting for the next message", "chat"),
+        Awaited::Approval => (Reason::AwaitingApproval, "A call is held until someone decides on it", "approve"),
     };
     let (namespace, name) = (seen.run.namespace().unwrap_or_default(), seen.run.name_any());
     let message = format!("{what}: kubectl agentrun {command} -n {namespace} {name}");

@@ -1,9 +1,9 @@
-use agentrun_crds::{AgentRun, Resolved};
+use agentrun_crds::{AgentRun, Reason, Resolved};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::conditions::{WORKING, stamp};
+use crate::conditions::stamp;
 
 pub fn new_run() -> Observed {
     let run: AgentRun = serde_json::from_value(json!({
@@ -85,11 +85,11 @@ fn an_attempt_is_recorded_before_its_pod_is_created() {
 
 #[test]
 fn a_missing_reference_or_a_refused_pod_waits_and_then_goes_on() {
-    let mut seen = Observed { resolution: Some(Err(Cause::new("SecretNotFound", ""))), ..new_run() };
+    let mut seen = Observed { resolution: Some(Err(Cause::new(Reason::SecretNotFound, ""))), ..new_run() };
     assert!(matches!(settle(&mut seen), Step::Recheck(_)));
     assert_eq!((shown(&seen), seen.run.state().attempts), ((Phase::Pending, "SecretNotFound"), None));
 
-    (seen.resolution, seen.launched) = (new_run().resolution, Some(Err(Cause::new("QuotaExceeded", ""))));
+    (seen.resolution, seen.launched) = (new_run().resolution, Some(Err(Cause::new(Reason::QuotaExceeded, ""))));
     assert!(matches!(settle(&mut seen), Step::Recheck(_)));
     assert_eq!(shown(&seen), (Phase::Pending, "QuotaExceeded"));
 
@@ -110,7 +110,7 @@ fn an_edited_profile_replaces_a_pod_that_never_ran_and_no_other() {
     assert_eq!(settle(&mut stuck), Step::DeletePod(0));
 
     let mut working = Observed { resolution: Some(Ok(edited)), ..started() };
-    assert_eq!((settle(&mut working), shown(&working)), (Step::Rest, (Phase::Running, WORKING)));
+    assert_eq!((settle(&mut working), shown(&working)), (Step::Rest, (Phase::Running, "Working")));
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn cancelling_a_run_that_never_had_a_pod_ends_it_at_once() {
 fn a_runner_has_a_while_to_save_its_outputs_after_the_deadline() {
     let mut seen = started();
     seen.run.spec.limits.as_mut().unwrap().deadline_seconds = Some(60);
-    for expected in [WORKING, "Stopping"] {
+    for expected in ["Working", "Stopping"] {
         let Step::Recheck(delay) = settle(&mut seen) else { panic!("nothing would wake the run") };
         assert_eq!(shown(&seen), (Phase::Running, expected));
         seen.now += delay;
@@ -178,7 +178,7 @@ fn a_runner_has_a_while_to_save_its_outputs_after_the_deadline() {
 
 #[test]
 fn a_failed_dependency_fails_the_run_without_a_pod() {
-    let mut seen = Observed { resolution: Some(Err(Cause::new("DependencyFailed", ""))), ..new_run() };
+    let mut seen = Observed { resolution: Some(Err(Cause::new(Reason::DependencyFailed, ""))), ..new_run() };
     assert_eq!((settle(&mut seen), shown(&seen)), (Step::Rest, (Phase::Failed, "DependencyFailed")));
 }
 

@@ -3,13 +3,13 @@
 //! Such a run has no workspace and runs no command, so it may move while its old worker is still alive: the
 //! journal fences that one.
 
-use agentrun_crds::{AgentRunStatus, Cause, Phase};
+use agentrun_crds::{AgentRunStatus, Blame, Cause, Phase, Reason};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::attempt::interrupt;
 use super::{Step, wait};
-use crate::conditions::{WORKING, stamp};
+use crate::conditions::stamp;
 use crate::names;
 use crate::pod::state;
 use crate::run::observe::Observed;
@@ -22,19 +22,19 @@ pub fn pursue(seen: &Observed, status: &mut AgentRunStatus) -> Step {
     let ready = || seen.workers.iter().filter(|worker| state::is_ready(worker));
     // A worker that is being deleted finishes what it has, and takes no more.
     if status.pod_uid.is_some() && !ready().any(|worker| worker.metadata.uid == status.pod_uid) {
-        interrupt(status, Cause::new("WorkerLost", "its worker was lost"));
+        interrupt(status, Cause::new(Reason::WorkerLost, "its worker was lost").by(Blame::Platform));
     }
     if status.pod_uid.is_none() {
         let weight = |worker: &Pod| names::hash(&format!("{:?}{:?}", worker.metadata.uid, seen.run.metadata.uid));
         let staying = ready().filter(|worker| worker.metadata.deletion_timestamp.is_none());
         let Some(worker) = staying.max_by_key(|worker| weight(worker)) else {
-            return wait(seen, status, Cause::new("WorkerUnavailable", UNAVAILABLE));
+            return wait(seen, status, Cause::new(Reason::WorkerUnavailable, UNAVAILABLE));
         };
         (status.pod_name, status.pod_uid) = (Some(worker.name_any()), worker.uid());
         *status.attempts.get_or_insert(0) += 1;
     }
     status.start_time.get_or_insert_with(|| stamp(seen.now));
-    let cause = status.obstacle.clone().unwrap_or_else(|| Cause::new(WORKING, "A worker is asking the model."));
+    let cause = status.obstacle.clone().unwrap_or_else(|| Cause::new(Reason::Working, "A worker is asking the model."));
     show(status, Phase::Running, cause);
     Step::Rest
 }
