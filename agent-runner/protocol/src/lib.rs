@@ -9,6 +9,7 @@ pub mod message;
 pub mod patch;
 pub mod patterns;
 pub mod pod;
+pub mod reasoning;
 pub mod retry_after;
 pub mod text;
 mod token;
