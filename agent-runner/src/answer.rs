@@ -1,6 +1,6 @@
 //! An agent's answer: what it submitted, else `answer.txt` in the output directory, else its last prose.
 
-use agentrun_protocol::assignment::{Agent, Workspace};
+use agentrun_protocol::assignment::{Agent, Work, Workspace};
 use anyhow::Result;
 
 use crate::sandbox::{ReadError, Sandbox};
@@ -28,8 +28,9 @@ pub async fn find(
 }
 
 /// What a run that met a limit had written down, if that would have been accepted.
-pub async fn salvage(attempt: Attempt<'_>, spec: &Agent) -> Result<Option<String>> {
+pub async fn salvage(attempt: Attempt<'_>) -> Result<Option<String>> {
     let Ok(Some(answer)) = read(attempt.sandbox, &attempt.assignment.workspace).await? else { return Ok(None) };
+    let Work::Agent(spec) = &attempt.assignment.work else { return Ok(Some(answer)) };
     // A pod that only saves outputs fetches no skills.
     let checks = Agent { answer_schema: spec.answer_schema.clone(), ..Agent::default() };
     Ok(Toolbox::new(attempt.client, &checks).await?.ok().and_then(|toolbox| check(&toolbox, &answer).ok()))

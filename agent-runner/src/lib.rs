@@ -6,6 +6,7 @@ mod compaction;
 mod controls;
 mod conversation;
 mod executor;
+mod faults;
 mod isolation;
 mod journal;
 mod lifecycle;

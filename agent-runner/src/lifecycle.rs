@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Span;
 
 use crate::controls::Controls;
+use crate::faults::Faults;
 use crate::isolation::Gate;
 use crate::journal::Journal;
 use crate::sandbox::{self, Sandbox};
@@ -73,11 +74,18 @@ async fn attempt(span: &Span) -> Result<()> {
         opened = opening => opened?,
     };
 
-    let _proxy = crate::proxy::start(&client, &assignment, &journal).await?;
+    let faults = Faults::default();
+    let _proxy = crate::proxy::start(&client, &assignment, &journal, &faults).await?;
     let controls = Controls::new(&assignment);
     let gate = Gate::default();
-    let attempt =
-        Attempt { assignment: &assignment, client: &client, sandbox: &sandbox, controls: &controls, gate: &gate };
+    let attempt = Attempt {
+        assignment: &assignment,
+        client: &client,
+        sandbox: &sandbox,
+        controls: &controls,
+        gate: &gate,
+        faults: &faults,
+    };
     // The work comes last: when the writer or the executor fails under it, they know the cause and it doesn't.
     let ending = tokio::select! {
         biased;
@@ -90,7 +98,8 @@ async fn attempt(span: &Span) -> Result<()> {
         Ok(outcome) => outcome,
         Err(cause) => {
             flush_before_exit(&journal).await;
-            let in_use = cause.is::<sandbox::Lost>() && journal.conversation().progress().acted;
+            let in_use =
+                cause.is::<sandbox::Lost>() && journal.conversation().progress().acted && faults.standing().is_none();
             return Err(if in_use { cause.context(InUse) } else { cause });
         }
     };

@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use crate::controls::Controls;
 use crate::conversation::{Conversation, failed};
+use crate::faults::Faults;
 use crate::isolation::{Check, Gate};
 use crate::journal::Journal;
 use crate::sandbox::Sandbox;
@@ -22,6 +23,7 @@ pub struct Attempt<'a> {
     pub sandbox: &'a Sandbox,
     pub controls: &'a Controls,
     pub gate: &'a Gate,
+    pub faults: &'a Faults,
 }
 
 impl Attempt<'_> {
@@ -54,7 +56,10 @@ impl Attempt<'_> {
                     outcome = self.work(journal, files_lost) => outcome?,
                     cause = self.controls.follow(self.client) => return Err(cause),
                 };
-                let outcome = self.controls.account(outcome, self.client);
+                if let Some(blame) = journal.conversation().progress().set_back_by {
+                    self.faults.waste(blame);
+                }
+                let outcome = self.faults.amend(self.controls.account(outcome, self.client));
                 journal.append(Event::Ending(outcome.clone()));
                 outcome
             }
@@ -75,10 +80,8 @@ impl Attempt<'_> {
             let blame = if outcome.succeeded { Blame::Unknown } else { self.assignment.interrupted_by };
             return Ok(with_files(outcome, lost(), saved, blame));
         }
-        if let Work::Agent(spec) = &self.assignment.work
-            && limits::REASONS.contains(&outcome.reason)
-        {
-            outcome.answer = answer::salvage(self, spec).await?;
+        if outcome.answer.is_none() && limits::REASONS.contains(&outcome.reason) {
+            outcome.answer = answer::salvage(self).await?;
         }
         let progress = journal.conversation().progress();
         let is_copied = workspace.origin.is_none() || progress.fork.is_some();

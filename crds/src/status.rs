@@ -267,3 +267,23 @@ impl Interruption {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_ending_that_was_stored_without_a_blame_keeps_its_meaning_and_its_fields() {
+        for (reason, is_agents) in
+            [("Submitted", true), ("StepLimit", true), ("ModelError", false), ("Sunspots", false)]
+        {
+            let stored = json!({"succeeded": false, "reason": reason, "message": ""});
+            let result: RunResult = serde_json::from_value(stored.clone()).unwrap();
+            assert_eq!((result.is_agents(), json!(result)), (is_agents, stored));
+        }
+        let unclaimed = json!(RunResult { reason: Reason::StepLimit, ..RunResult::default() });
+        assert!(!serde_json::from_value::<RunResult>(unclaimed).unwrap().is_agents());
+    }
+}

@@ -46,7 +46,7 @@ impl Error {
     }
 
     /// A token may be in rotation, and a gateway's view of the run may lag, so those refusals pass too.
-    fn will_pass(&self) -> bool {
+    pub fn will_pass(&self) -> bool {
         match self {
             Self::Outage(_) => true,
             Self::Refused(r) => matches!(r.code, Code::Unauthenticated | Code::Unassigned | Code::Unavailable),

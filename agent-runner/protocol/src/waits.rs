@@ -4,7 +4,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Default)]
-pub struct Waits(Arc<Mutex<Tally>>);
+pub struct Waits {
+    tally: Arc<Mutex<Tally>>,
+    /// The tally that these waits also count in.
+    whole: Option<Arc<Waits>>,
+}
 
 #[derive(Default)]
 struct Tally {
@@ -14,11 +18,23 @@ struct Tally {
 }
 
 /// It lasts until it is dropped.
-pub struct Wait(Waits);
+pub struct Wait {
+    of: Waits,
+    _of_whole: Option<Box<Wait>>,
+}
 
 impl Waits {
     fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A tally for one of several calls that may be in flight together.
+    pub fn part(&self) -> Self {
+        Self { whole: Some(Arc::new(self.clone())), ..Self::default() }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.tally().open > 0
     }
 
     pub fn begin(&self) -> Wait {
@@ -30,7 +46,7 @@ impl Waits {
         let mut tally = self.tally();
         tally.open += 1;
         tally.since.get_or_insert(start);
-        Wait(self.clone())
+        Wait { of: self.clone(), _of_whole: self.whole.as_ref().map(|whole| Box::new(whole.begin_at(start))) }
     }
 
     pub fn total(&self) -> Duration {
@@ -41,7 +57,7 @@ impl Waits {
 
 impl Drop for Wait {
     fn drop(&mut self) {
-        let mut tally = self.0.tally();
+        let mut tally = self.of.tally();
         tally.open -= 1;
         if tally.open == 0
             && let Some(since) = tally.since.take()

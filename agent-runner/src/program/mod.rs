@@ -20,7 +20,6 @@ use crate::{answer, relay};
 
 /// Output waits this long for more to share its record.
 const GATHER_TIME: Duration = Duration::from_millis(100);
-const MAX_ANSWER_BYTES: usize = 16 << 10;
 /// How much of the end of standard error goes into a failure's message.
 const STDERR_BYTES: usize = 600;
 
@@ -36,24 +35,30 @@ pub async fn run(attempt: Attempt<'_>, journal: &mut Journal, argv: &[String]) -
         let request = Request::Program { argv: argv.into(), directory: workspace.path.clone(), variables };
         recorder.follow(sandbox, request).await
     };
-    let (ended, calls) = match &attempt.assignment.relay {
+    let (ended, limit) = match &attempt.assignment.relay {
         Some(model) => Box::pin(relay::serve(attempt, model, &journal, program)).await?,
-        None => (Some(program(Vec::new()).await?), relay::Report::default()),
+        None => (Some(program(Vec::new()).await?), None),
     };
     let (exit, notices) = ended.unwrap_or((Exit::TimedOut, Vec::new()));
-    let stdout = recorder.transcript.end_of(Stream::Stdout, MAX_ANSWER_BYTES).to_owned();
-    let mut outcome = calls.amend(judge(argv, exit, recorder.transcript.end_of(Stream::Stderr, STDERR_BYTES)));
+    let stdout = recorder.transcript.end_of(Stream::Stdout, answer::MAX_BYTES).to_owned();
+    let mut outcome = judge(argv, exit, recorder.transcript.end_of(Stream::Stderr, STDERR_BYTES));
     drop(recorder);
     for notice in notices {
         outcome.message = format!("{} [{notice}]", outcome.message);
     }
-    if let Some(ending) = sandbox.ending() {
+    // A limit is never a success.
+    if let Some(ending) = sandbox.ending().or(limit) {
         outcome = Outcome { exit_code: outcome.exit_code, ..ending };
     }
 
-    let answer = answer::read(sandbox, workspace).await?.ok().flatten().unwrap_or(stdout);
-    outcome.answer = (!answer.is_empty()).then_some(answer);
-    Ok(outcome)
+    Ok(match answer::read(sandbox, workspace).await? {
+        Ok(written) => Outcome { answer: written.or((!stdout.is_empty()).then_some(stdout)), ..outcome },
+        // The program meant that file as its answer, so what it printed can't stand in.
+        Err(why) if outcome.succeeded => {
+            Outcome { succeeded: false, reason: Reason::InvalidAnswer, message: why, ..outcome }
+        }
+        Err(why) => Outcome { message: format!("{} [{why}]", outcome.message), ..outcome },
+    })
 }
 
 struct Recorder<'a, 'j> {

@@ -3,6 +3,8 @@
 use agentrun_protocol::journal::{Event, Stream};
 use agentrun_protocol::text::suffix;
 
+use crate::answer;
+
 const MAX_JOURNALED_BYTES: usize = 16 << 20;
 /// What an event costs besides its text. Counting it also bounds the number of records.
 const EVENT_BYTES: usize = 100;
@@ -22,7 +24,7 @@ pub struct Transcript {
 struct Tail {
     /// The start of a character whose end has yet to come.
     partial: Vec<u8>,
-    /// At least the last [`TAIL_BYTES`].
+    /// At least the last [`answer::MAX_BYTES`].
     text: String,
     /// How much came after the limit.
     withheld: usize,
@@ -38,8 +40,8 @@ impl Transcript {
         let is_full = self.journaled_bytes + self.pending_bytes >= MAX_JOURNALED_BYTES;
         let tail = self.tail(stream);
         tail.text.push_str(&text);
-        if tail.text.len() > 2 * TAIL_BYTES {
-            tail.text = suffix(&tail.text, TAIL_BYTES).into();
+        if tail.text.len() > 2 * answer::MAX_BYTES {
+            tail.text = suffix(&tail.text, answer::MAX_BYTES + TAIL_BYTES).into();
         }
         if is_full {
             tail.withheld += text.len();

@@ -8,8 +8,9 @@ mod log;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use agentrun_protocol::Blame;
 use agentrun_protocol::assignment::Assignment;
 use agentrun_protocol::client::{self, Client};
 use agentrun_protocol::journal::{Connection, Verdict};
@@ -28,6 +29,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::log::Log;
+use crate::faults::{Fault, Faults, Subject, Weight};
 use crate::journal::Journal;
 use crate::{listen, settings};
 
@@ -45,6 +47,7 @@ struct Proxy {
     client: Client,
     has_rules: bool,
     log: Arc<Log>,
+    faults: Faults,
 }
 
 #[derive(Clone, PartialEq)]
@@ -57,13 +60,23 @@ struct Target {
 struct Failure(StatusCode, String);
 
 /// Listens at once, so that no program can take the port first, and serves until the handle is dropped.
-pub async fn start(client: &Client, assignment: &Assignment, journal: &Journal) -> Result<AbortOnDropHandle<()>> {
+pub async fn start(
+    client: &Client,
+    assignment: &Assignment,
+    journal: &Journal,
+    faults: &Faults,
+) -> Result<AbortOnDropHandle<()>> {
     let listener = TcpListener::bind(settings::proxy_address()).await.context("the proxy can't listen")?;
     tracing::info!(proxy = %listener.local_addr()?, "the proxy is listening");
     if let Some(roots) = &assignment.roots {
         std::fs::write(settings::roots_file(), roots).context("can't write the CA bundle")?;
     }
-    let proxy = Proxy { client: client.clone(), has_rules: assignment.egress, log: journal.connections().clone() };
+    let proxy = Proxy {
+        client: client.clone(),
+        has_rules: assignment.egress,
+        log: journal.connections().clone(),
+        faults: faults.clone(),
+    };
     let proxy = Arc::new(proxy);
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         tokio::join!(
@@ -102,8 +115,7 @@ impl Proxy {
 
     async fn open(&self, Target { host, port }: &Target, carries: Carries) -> Result<Upgraded, Failure> {
         let opened = if self.has_rules {
-            let opening = self.client.patiently(|| self.client.tunnel(host, *port, carries));
-            tokio::time::timeout(GATEWAY_PATIENCE, opening).await.unwrap_or_else(|e| Err(client::Error::outage(e)))
+            self.tunnel(host, *port, carries).await
         } else {
             Err(Refusal::new(Code::Forbidden, NO_RULES).into())
         };
@@ -119,6 +131,29 @@ impl Proxy {
         let opened = opened.map_err(|_| Failure(status, connection.to_string()));
         self.log.record(connection);
         opened
+    }
+
+    /// A client may give up before the gateway is back, which drops this. So an outage is noted at once.
+    async fn tunnel(&self, host: &str, port: u16, carries: Carries) -> Result<Upgraded, client::Error> {
+        let subject = || Subject::Host(host.into(), port);
+        let once = || async {
+            let asked = Instant::now();
+            let opened = self.client.tunnel(host, port, carries).await;
+            match &opened {
+                Err(error) if error.will_pass() => self.faults.note(Fault {
+                    subject: subject(),
+                    time: Instant::now(),
+                    weight: Weight::Unscores,
+                    blame: Blame::Platform,
+                    reason: None,
+                    message: format!("A connection to {host}:{port} was not made: {error}"),
+                }),
+                _ => self.faults.answer(subject(), asked),
+            }
+            opened
+        };
+        let opening = tokio::time::timeout(GATEWAY_PATIENCE, self.client.patiently(once));
+        opening.await.unwrap_or_else(|error| Err(client::Error::outage(error)))
     }
 }
 

@@ -2,7 +2,9 @@
 //!
 //! Each call is checked, admitted by the meter, sent through the gateway, and journaled as a step.
 
+mod blame;
 mod call;
+mod flight;
 mod history;
 mod server;
 
@@ -11,18 +13,17 @@ use std::net::Ipv4Addr;
 use std::pin::pin;
 use std::time::Duration;
 
-use agentrun_protocol::Reason;
 use agentrun_protocol::assignment::Model;
 use agentrun_protocol::client::Client;
 use agentrun_protocol::journal::Outcome;
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::history::History;
-use crate::conversation::failed;
+use crate::faults::Faults;
 use crate::journal::Journal;
 use crate::meter::Parallel;
 use crate::model::relayed::Api;
@@ -30,6 +31,8 @@ use crate::work::Attempt;
 
 /// Further calls wait for their turn.
 const MAX_CALLS: usize = 16;
+/// A call waits here even once its program has hung up, since that has to be noticed.
+const MAX_WAITING: usize = 1024;
 /// How long a program that was refused for a limit has to write down what it has.
 const LIMIT_GRACE: Duration = Duration::from_secs(10);
 /// How long the calls that a program leaves behind are waited for, so that their cost is known.
@@ -44,30 +47,23 @@ struct Relay<'a, 'j> {
     failures: Cell<usize>,
     /// The limit that has refused a call.
     limit: watch::Sender<Option<Outcome>>,
-    /// Why the latest call failed, if the program was not to blame.
-    fault: RefCell<Option<String>>,
+    faults: &'a Faults,
     /// The program is over, so no call starts.
     closed: Cell<bool>,
 }
 
-/// What the program's calls mean for the run's ending.
-#[derive(Default)]
-pub struct Report {
-    limit: Option<Outcome>,
-    fault: Option<String>,
-}
-
-/// Serves the `program`, which is given its variables. It has no result if a limit had to stop it.
+/// Serves the `program`, which is given its variables. It has no result if a limit had to stop it. Also gives
+/// the limit that refused a call.
 pub async fn serve<T>(
     attempt: Attempt<'_>,
     model: &Model,
     journal: &RefCell<&mut Journal>,
     program: impl AsyncFnOnce(Vec<(String, String)>) -> Result<T>,
-) -> Result<(Option<T>, Report)> {
+) -> Result<(Option<T>, Option<Outcome>)> {
     // Any free port, so that none is taken that the program has a use for.
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("the relay can't listen")?;
     let variables = Api::variables(model, listener.local_addr()?);
-    let (sender, mut calls) = mpsc::channel(1);
+    let (sender, mut calls) = mpsc::channel(MAX_WAITING);
     let _server = AbortOnDropHandle::new(tokio::spawn(server::accept(listener, Api(model.protocol), sender)));
     let relay = Relay {
         client: attempt.client,
@@ -76,11 +72,17 @@ pub async fn serve<T>(
         history: RefCell::default(),
         failures: Cell::new(0),
         limit: watch::Sender::new(None),
-        fault: RefCell::default(),
+        faults: attempt.faults,
         closed: Cell::new(false),
     };
-    let (close, closed) = futures::channel::oneshot::channel::<()>();
-    let calls = stream::poll_fn(|context| calls.poll_recv(context)).take_until(closed).map(Ok);
+    let (close, mut closed) = futures::channel::oneshot::channel::<()>();
+    let calls = stream::poll_fn(|context| {
+        if closed.poll_unpin(context).is_ready() {
+            calls.close();
+        }
+        calls.poll_recv(context)
+    });
+    let calls = calls.map(Ok);
     let mut serving = pin!(calls.try_for_each_concurrent(MAX_CALLS, |call| relay.answer(call)));
     let out_of_grace = async {
         drop(relay.limit.subscribe().wait_for(Option::is_some).await);
@@ -94,22 +96,9 @@ pub async fn serve<T>(
             bail!("the relay stopped");
         }
     };
-    let report = Report { limit: relay.limit.borrow().clone(), fault: relay.fault.take() };
+    let limit = relay.limit.borrow().clone();
     relay.closed.set(true);
     drop(close);
     tokio::time::timeout(DRAIN_TIMEOUT, serving).await.unwrap_or(Ok(()))?;
-    Ok((result, report))
-}
-
-impl Report {
-    /// A limit is never a success, and a provider's fault is never the program's failure.
-    pub fn amend(self, outcome: Outcome) -> Outcome {
-        let fault = self.fault.filter(|_| outcome.reason == Reason::CommandFailed);
-        let fault =
-            fault.map(|why| failed(Reason::ModelError, format!("A model call failed: {why}. {}", outcome.message)));
-        match self.limit.or(fault) {
-            Some(ending) => Outcome { exit_code: outcome.exit_code, ..ending },
-            None => outcome,
-        }
-    }
+    Ok((result, limit))
 }

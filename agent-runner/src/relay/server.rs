@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, StatusCode, header};
@@ -26,10 +26,16 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
+pub type Caller = oneshot::Sender<Response>;
+
 pub struct Call {
     pub request: Result<Received, Rejection>,
+    /// When the program began to wait.
+    pub asked: Instant,
+    /// It only asks about the server, as SDKs do before they begin.
+    pub is_probe: bool,
     /// It is closed once the program has hung up.
-    pub caller: oneshot::Sender<Response>,
+    pub caller: Caller,
 }
 
 pub struct Received {
@@ -43,12 +49,15 @@ pub async fn accept(listener: TcpListener, api: Api, calls: mpsc::Sender<Call>) 
     let serve = |stream, place| {
         let (room, calls) = (room.clone(), calls.clone());
         async move {
-            let service = service_fn(|request| {
+            let service = service_fn(|request: Request<Incoming>| {
                 let (room, calls) = (room.clone(), calls.clone());
                 async move {
-                    let (caller, answer) = oneshot::channel();
+                    let ((caller, answer), asked) = (oneshot::channel(), Instant::now());
+                    let is_probe = Api::is_probe(request.method(), request.uri().path());
                     // If the relay has closed, there is no answer either.
-                    drop(calls.send(Call { request: receive(api, room, request).await, caller }).await);
+                    drop(
+                        calls.send(Call { request: receive(api, room, request).await, asked, is_probe, caller }).await,
+                    );
                     answer.await
                 }
             });

@@ -12,7 +12,7 @@ fn bare_submit() -> axum::response::Response {
 
 async fn ending(gateway: &Gateway) -> (bool, String, Option<String>) {
     let outcome = pod::run(gateway).await;
-    (outcome.succeeded, outcome.reason, outcome.answer)
+    (outcome.succeeded, outcome.reason.into(), outcome.answer)
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@
 mod agent;
 mod answers;
 mod approval;
+mod blame;
 mod changes;
 mod chat;
 mod compaction;

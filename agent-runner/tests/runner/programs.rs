@@ -67,7 +67,7 @@ async fn each_failure_says_what_happened() {
 async fn a_flood_keeps_its_start_and_its_end_and_counts_the_rest() {
     let gateway = script("echo first; head -c 20000000 /dev/zero | tr '\\0' x; echo; echo last; echo late >&2").await;
     let answer = pod::run(&gateway).await.answer.unwrap();
-    assert!(answer.len() == 16 << 10 && answer.ends_with("x\nlast"));
+    assert!(answer.len() == 1 << 20 && answer.ends_with("x\nlast"));
     let stdout = printed(&gateway.run(), Stream::Stdout);
     let (head, rest) = stdout.split_once("\n[").unwrap();
     let (omitted, tail) = rest.split_once(" bytes omitted: the log holds 16 MiB]\n").unwrap();

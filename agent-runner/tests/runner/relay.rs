@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use agentrun_protocol::Blame;
 use agentrun_protocol::assignment::{Model, Pricing};
 use agentrun_protocol::journal::{Event, Outcome, Summary};
 use agentrun_protocol::message::Question;
@@ -182,19 +183,79 @@ async fn a_reply_without_usage_or_cut_off_by_the_runs_end_is_estimated() {
     assert_eq!(program.questions()[1].error.as_deref(), Some("The run ended before the reply did."));
 }
 
+fn ending(outcome: Outcome) -> (String, Blame) {
+    (outcome.reason.into(), outcome.blame)
+}
+
 #[tokio::test]
-async fn a_program_that_fails_after_the_providers_fault_is_not_blamed() {
-    for (status, reason) in [(401, "ModelError"), (400, "CommandFailed")] {
+async fn a_program_is_not_blamed_for_the_providers_fault_whatever_its_exit_code() {
+    for (status, words, code, reason, blame) in [
+        (401, "the provider's words", 1, "ModelError", Blame::Provider),
+        (401, "the provider's words", 0, "ModelError", Blame::Provider),
+        (400, "the provider's words", 1, "CommandFailed", Blame::Unknown),
+        (400, "the provider's words", 0, "Completed", Blame::Unknown),
+        (400, "The prompt is too long", 1, "CommandFailed", Blame::Agent),
+    ] {
         let mut program = Program::start(|_| ()).await;
-        program.gateway.reply(error(status, "the provider's words", 0));
+        program.gateway.reply(error(status, words, 0));
         let text = program.ask().await;
-        assert!(text.starts_with(&format!("HTTP/1.1 {status}")) && text.contains("the provider's words"), "{text}");
-        assert_eq!((program.exit(1).await.reason.as_str(), program.summary().steps), (reason, 0));
+        assert!(text.starts_with(&format!("HTTP/1.1 {status}")) && text.contains(words), "{text}");
+        assert_eq!((ending(program.exit(code).await), program.summary().steps), ((reason.into(), blame), 0));
     }
     let mut program = Program::start(|_| ()).await;
     let (stream, _) = program.begun().await;
     assert!(answer(stream).await.contains("agentrun: the provider's reply ended before it was complete"));
     assert_eq!((program.exit(1).await.reason.as_str(), program.summary().steps), ("ModelError", 1));
+}
+
+#[tokio::test]
+async fn a_fault_stands_until_the_same_messages_are_answered() {
+    let novel = question().replace("\"model\"", "\"next_years_field\"");
+    for (failed, blame) in [(question(), Blame::Provider), (novel, Blame::Platform)] {
+        for (next, blame) in [(question(), Blame::Agent), (question().replace("Well?", "And now?"), blame)] {
+            let mut program = Program::start(|_| ()).await;
+            (failed == question()).then(|| program.gateway.reply(error(401, "no", 0)));
+            assert!(answer(program.send(PATH, &failed).await).await.starts_with("HTTP/1.1 40"));
+            program.gateway.reply(prose("Hi"));
+            assert!(answer(program.send(PATH, &next).await).await.contains("[DONE]"));
+            assert_eq!(program.exit(1).await.blame, blame, "{failed} {next}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_outlasts_a_deadline_and_a_probe_spoils_no_success() {
+    let mut program = Program::start(|_| ()).await;
+    answer(program.send("/v1/responses", "{}").await).await;
+    program.gateway.control(|controls| controls.limits.deadline = Some(jiff::Timestamp::now()));
+    program.pod.ends().await;
+    assert_eq!(ending(program.gateway.outcome().unwrap()), ("ModelError".into(), Blame::Platform));
+
+    for (code, blame) in [(0, Blame::Agent), (1, Blame::Platform)] {
+        let mut program = Program::start(|_| ()).await;
+        answer(program.send("/v1/messages/count_tokens", "{}").await).await;
+        assert_eq!(program.exit(code).await.blame, blame);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_is_given_up_in_the_queue_costs_nothing_and_is_not_the_programs_fault() {
+    for (is_retried, expected) in [(false, ("Delayed", Blame::Platform)), (true, ("CommandFailed", Blame::Agent))] {
+        let mut program = Program::start(|_| ()).await;
+        program.gateway.change(|run| run.queues = true);
+        let stream = program.send(PATH, &question()).await;
+        program.gateway.until("the call", |run| run.model_calls == 1).await;
+        // An SDK's timeout.
+        tokio::time::timeout(std::time::Duration::from_secs(1), answer(stream)).await.unwrap_err();
+        until("the call to be dropped", || program.questions().len() == 1).await;
+        if is_retried {
+            program.gateway.change(|run| run.queues = false);
+            (0..2).for_each(|_| program.gateway.reply(prose("Hi")));
+            program.ask().await;
+        }
+        assert_eq!(ending(program.exit(1).await), (expected.0.into(), expected.1));
+        assert_eq!(program.summary().steps, u32::from(is_retried));
+    }
 }
 
 #[tokio::test]

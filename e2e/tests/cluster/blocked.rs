@@ -19,14 +19,15 @@ async fn start(t: &Test, spec: Value) {
 
 /// Waits for the reason, with a message that holds `detail`, in the status and in an Event.
 async fn shows(t: &Test, reason: &str, detail: &str) {
-    let tells = |found: &Option<String>, message: &Option<String>| {
-        found.as_deref() == Some(reason) && message.as_ref().is_some_and(|message| message.contains(detail))
+    let tells = |found: Option<&str>, message: &Option<String>| {
+        found == Some(reason) && message.as_ref().is_some_and(|message| message.contains(detail))
     };
     let what = format!("to show {reason} and mention {detail:?}");
-    let run = t.until(RUN, &what, |run: &AgentRun| tells(&run.state().reason, &run.state().message)).await;
+    let run = t.until(RUN, &what, |run: &AgentRun| tells(run.state().reason.as_deref(), &run.state().message)).await;
     assert_eq!(run.state().phase, Some(Phase::Pending));
     let about_run = |event: &Event| event.involved_object.uid == run.metadata.uid;
-    let event = t.find(&format!("an Event {what}"), |e: &Event| about_run(e) && tells(&e.reason, &e.message)).await;
+    let event =
+        t.find(&format!("an Event {what}"), |e: &Event| about_run(e) && tells(e.reason.as_deref(), &e.message)).await;
     assert_eq!(event.type_.as_deref(), Some("Warning"));
 }
 

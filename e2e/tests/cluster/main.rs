@@ -8,6 +8,7 @@ mod api;
 mod batch_controls;
 mod batches;
 mod benchmark;
+mod blame;
 mod blocked;
 mod chaos;
 mod chat;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use agentrun_crds::{Cause, Reason};
+use agentrun_crds::Cause;
 use agentrun_service::cache::lock;
 use tokio::sync::watch;
 
@@ -43,10 +43,10 @@ pub async fn attend(
 
 #[cfg(test)]
 mod tests {
+    use agentrun_crds::Reason;
     use tokio::sync::oneshot;
 
     use super::*;
-    use crate::resolve::DEPENDENCY_FAILED;
 
     #[tokio::test]
     async fn a_job_outlasts_the_pass_that_began_it_and_later_passes_hear_its_verdict() {

@@ -46,7 +46,7 @@ mod tests {
         let data = Some([(key.to_owned(), k8s_openapi::ByteString(bytes.to_vec()))].into());
         let secret = Secret { type_: Some(kind.into()), data, ..Secret::default() };
         let found = value(Some(secret), "ns", &SecretKeyRef { name: "llm".into(), key: "key".into() });
-        found.map(|secret| secret.expose_secret().to_owned()).map_err(|cause| cause.reason)
+        found.map(|secret| secret.expose_secret().to_owned()).map_err(|cause| cause.reason.into())
     }
 
     #[test]

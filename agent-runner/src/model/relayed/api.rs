@@ -67,6 +67,11 @@ impl Api {
         Err(Rejection::new(StatusCode::NOT_FOUND, message))
     }
 
+    /// Whether a request only asks what the server has, or how it would count.
+    pub fn is_probe(method: &Method, path: &str) -> bool {
+        method != Method::POST || path.ends_with("/count_tokens") || path.ends_with("/input_tokens")
+    }
+
     pub fn error(self, Rejection { status, message }: &Rejection) -> Value {
         let message = format!("agentrun: {message}");
         let (anthropic, openai) = match status.as_u16() {

@@ -9,7 +9,7 @@ mod shape;
 mod tap;
 
 pub use self::api::{Api, Rejection};
-pub use self::request::Prepared;
+pub use self::request::{Prepared, fingerprint};
 pub use self::tap::Tap;
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! A program's request, made into the one that the provider gets.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use agentrun_protocol::assignment::{Model, Protocol};
 use agentrun_protocol::message::{Said, Usage};
@@ -60,6 +61,17 @@ impl Prepared {
             hides_usage: model.protocol == Protocol::OpenAIChat && request["stream_options"]["include_usage"] != true,
         })
     }
+}
+
+/// The same for a call and its retries, also for one that leaves out a field that was refused.
+pub fn fingerprint(body: &[u8]) -> Option<u64> {
+    #[derive(serde::Deserialize)]
+    struct Asked<'a> {
+        #[serde(borrow, alias = "input")]
+        messages: &'a RawValue,
+    }
+    let Asked { messages } = serde_json::from_slice(body).ok()?;
+    Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(messages.get()))
 }
 
 /// Some servers read zero as no cap.

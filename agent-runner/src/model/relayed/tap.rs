@@ -38,6 +38,7 @@ pub struct Tap<'a> {
     held: Vec<u8>,
     /// The provider has said that its reply is over.
     ended: bool,
+    written: usize,
     error: Option<Error>,
 }
 
@@ -64,6 +65,7 @@ impl<'a> Tap<'a> {
             parser: sse::Parser::default(),
             held: Vec::new(),
             ended: false,
+            written: 0,
             error: None,
         }
     }
@@ -73,6 +75,11 @@ impl<'a> Tap<'a> {
         let is = |kind| response::has_type(headers, kind);
         self.streamed = is("text/event-stream") || (self.streamed && !is("application/json"));
         self.streamed
+    }
+
+    /// How many events have held any of the reply. Keep-alives and empty deltas don't count.
+    pub fn written(&self) -> usize {
+        self.written
     }
 
     pub fn is_over(&self) -> bool {
@@ -101,6 +108,7 @@ impl<'a> Tap<'a> {
         }
         for data in self.parser.push(line)? {
             self.ended = self.reader.read(&data)?;
+            self.written += 1;
             if self.hides_usage && holds_only_usage(&data) {
                 self.held.clear();
             }

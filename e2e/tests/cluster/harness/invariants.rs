@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::pin::pin;
 
-use agentrun_crds::{AgentRun, AgentRunStatus, Phase};
+use agentrun_crds::{AgentRun, AgentRunStatus, Blame, Phase};
 use anyhow::{Result, ensure};
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -45,6 +45,8 @@ fn check_status(run: &AgentRun) -> Result<()> {
             "the result must match the phase"
         );
     }
+    let is_agents = status.result.as_ref().is_some_and(|result| result.blame == Blame::Agent);
+    ensure!(status.score.is_none() || is_agents, "only an ending that was claimed for the agent may be scored");
     if let Some(progress) = &status.progress {
         ensure!(progress.total_tokens == progress.input_tokens + progress.output_tokens, "tokens must add up");
     }

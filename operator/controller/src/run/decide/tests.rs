@@ -147,6 +147,37 @@ fn crashes_are_bounded_and_one_more_pod_tries_to_save_the_outputs() {
 }
 
 #[test]
+fn a_crash_is_the_agents_only_if_it_caused_each_one_and_lost_the_outputs_itself() {
+    let killed = |attempt| {
+        let mut pod = json!(pod(attempt, json!({"terminated": {"exitCode": 137}})));
+        pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] = 5.into();
+        serde_json::from_value::<Pod>(pod).unwrap()
+    };
+    let crash = |pods: [Pod; 2], is_ephemeral: bool| {
+        let mut seen = started();
+        for pod in pods {
+            seen.launch_ended(Ok((pod, None)));
+            settle(&mut seen);
+            seen.pods.clear();
+            seen.run.status.as_mut().unwrap().claim_name.take_if(|_| is_ephemeral);
+            settle(&mut seen);
+        }
+        seen
+    };
+    let blame = |seen: &Observed| seen.run.state().stop.as_ref().unwrap().blame;
+    assert_eq!(blame(&crash([crashed(1), killed(2)], false)), Blame::Unknown);
+    assert_eq!(blame(&crash([killed(1), crashed(2)], false)), Blame::Unknown);
+    assert!(crash([killed(1), killed(2)], true).run.state().result.as_ref().unwrap().is_agents());
+
+    let mut unsaved = crash([killed(1), killed(2)], false);
+    assert_eq!(blame(&unsaved), Blame::Agent);
+    unsaved.now += SignedDuration::from_mins(6);
+    settle(&mut unsaved);
+    let result = unsaved.run.state().result.clone().unwrap();
+    assert_eq!((result.reason, result.blame), (Reason::Crashed, Blame::Platform));
+}
+
+#[test]
 fn a_sandbox_that_the_runtime_cannot_start_is_not_the_agents_crash() {
     let mut seen = started();
     seen.run.spec.limits.as_mut().unwrap().max_attempts = Some(1);

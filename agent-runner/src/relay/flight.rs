@@ -1,0 +1,207 @@
+//! A call that the provider may be at work on. However it ends, it is journaled and accounted for.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use agentrun_protocol::Blame;
+use agentrun_protocol::client::{self, Client};
+use agentrun_protocol::message::{Reply, Said};
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use futures::stream;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use tokio::sync::mpsc;
+
+use super::Relay;
+use super::blame::{Account, NOTICEABLE};
+use super::server::{self, Caller, Response, for_good};
+use crate::meter::elapsed_ms;
+use crate::model::relayed::{Api, Prepared, Rejection, Tap};
+use crate::model::{self, Error, Patience};
+
+/// A program that reads nothing for this long is taken to have hung up, or it would hold the endpoint's place.
+const READER_PATIENCE: Duration = Duration::from_secs(60);
+/// A model that has written nothing for this long is not at work on its reply.
+const SILENCE: Duration = Duration::from_secs(5);
+
+pub struct Flight<'r, 'a, 'j> {
+    relay: &'r Relay<'a, 'j>,
+    account: Account<'a>,
+    /// Its waits are this call's alone.
+    client: Client,
+    /// How long the call waited in the relay.
+    admitted_after: Duration,
+    /// The messages and tools, until they are journaled.
+    asked: Option<(Vec<Said>, Vec<String>)>,
+    tap: Tap<'a>,
+    /// `None` between tries.
+    sent: Option<Instant>,
+    /// When the model last wrote anything, or else when it was asked.
+    heard: Instant,
+    /// The program no longer waits for the reply.
+    is_left: bool,
+}
+
+impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
+    pub async fn fly(relay: &'r Relay<'a, 'j>, account: Account<'a>, request: Prepared, caller: Caller) -> Result<()> {
+        let mut client = relay.client.clone();
+        client.waits = relay.client.waits.part();
+        let (tap, admitted_after) = (Tap::new(relay.model, &request), account.asked.elapsed());
+        let asked = Some((request.messages, request.tools));
+        let heard = Instant::now();
+        let flight = Self { relay, account, client, admitted_after, asked, tap, sent: None, heard, is_left: false };
+        flight.persist(request.body, caller).await
+    }
+
+    /// Tries as the built-in loop does, since an SDK gives up on a rate limit within seconds.
+    async fn persist(mut self, body: Bytes, mut caller: Caller) -> Result<()> {
+        let mut patience = Patience::default();
+        loop {
+            let start = *self.sent.insert(Instant::now());
+            self.heard = start;
+            let (error, response) = match self.send(body.clone(), &mut caller).await {
+                None => {
+                    self.account.given_up(self.held());
+                    self.record(None, Some("The program hung up while the call waited for its turn.".into()));
+                    return Ok(());
+                }
+                Some(Ok(response)) if response.status().is_success() => {
+                    self.pass_on(response, caller).await;
+                    return Ok(());
+                }
+                Some(Ok(response)) => failure(response).await,
+                Some(Err(error)) => match Error::from(error) {
+                    Error::Platform(error) => return Err(error).context("can't call the model"),
+                    error => {
+                        let rejection = Rejection::new(StatusCode::BAD_GATEWAY, error.to_string());
+                        (error, server::rejected(Api(self.relay.model.protocol), &rejection))
+                    }
+                },
+            };
+            self.sent = None;
+            let _lost = (!matches!(error, Error::ContextFull(_))).then(|| self.client.waits.begin_at(start));
+            let passing = Error::transient(error.to_string());
+            let last = match patience.after(error) {
+                Ok(delay) if tokio::time::timeout(delay, caller.closed()).await.is_err() => continue,
+                Ok(_) => passing,
+                Err(last) => last,
+            };
+            self.account.failed(&last, Some(response.status()));
+            self.record(None, Some(last.to_string()));
+            drop(caller.send(for_good(response)));
+            return Ok(());
+        }
+    }
+
+    /// `None` if the program hung up before the call had its turn, so that nothing is paid for it.
+    async fn send(
+        &mut self,
+        body: Bytes,
+        caller: &mut Caller,
+    ) -> Option<Result<http::Response<Incoming>, client::Error>> {
+        let client = self.client.clone();
+        let mut call = pin!(client.model(body));
+        tokio::select! {
+            biased;
+            response = &mut call => return Some(response),
+            () = caller.closed() => self.is_left = true,
+        }
+        if client.waits.is_waiting() && self.held() >= NOTICEABLE { None } else { Some(call.await) }
+    }
+
+    /// Reads to the end even if the program hangs up, since only the end tells what the call cost.
+    async fn pass_on(&mut self, response: http::Response<Incoming>, caller: Caller) {
+        let (head, mut body) = response.into_parts();
+        let content_type = head.headers.get(CONTENT_TYPE);
+        let (mut caller, mut reader) = (Some(caller), None);
+        if let Some(caller) = caller.take_if(|_| self.tap.begin(&head.headers)) {
+            let (sender, mut pieces) = mpsc::channel::<Vec<u8>>(1);
+            let frames = stream::poll_fn(move |context| {
+                pieces.poll_recv(context).map(|piece| piece.map(|piece| Ok(Frame::data(piece.into()))))
+            });
+            let response = server::whole(head.status, content_type, "");
+            self.is_left |= caller.send(response.map(|_| StreamBody::new(frames).boxed_unsync())).is_err();
+            reader = Some(sender);
+        }
+        // A broken connection counts as the end: the tap knows whether the reply was whole by then.
+        while !self.tap.is_over()
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            let written = self.tap.written();
+            let ready = self.tap.push(&frame.into_data().unwrap_or_default());
+            if self.tap.written() > written {
+                self.heard = Instant::now();
+            }
+            if let Some(open) = reader.as_ref().filter(|_| !ready.is_empty())
+                && open.send_timeout(ready, READER_PATIENCE).await.is_err()
+            {
+                reader = None;
+            }
+        }
+        drop(body);
+        let ending = self.tap.finish();
+        self.settle(ending.error.as_ref(), self.is_left || caller.as_ref().is_some_and(Caller::is_closed));
+        self.record(Some(ending.reply), ending.error.map(|error| error.to_string()));
+        match (ending.rest, caller, reader) {
+            (Ok(rest), Some(caller), _) => drop(caller.send(server::whole(head.status, content_type, rest))),
+            (Err(why), Some(caller), _) => drop(caller.send(server::rejected(Api(self.relay.model.protocol), &why))),
+            (Ok(rest), _, Some(reader)) => drop(reader.send_timeout(rest, READER_PATIENCE).await),
+            _ => {}
+        }
+    }
+
+    /// Accounts for a call that was paid for. A program that leaves a sound call that nothing held up has only
+    /// itself to blame.
+    fn settle(&self, error: Option<&Error>, got_nothing: bool) {
+        match error {
+            Some(Error::ContextFull(_)) => {}
+            Some(error) => {
+                self.sent.into_iter().for_each(|sent| drop(self.client.waits.begin_at(sent)));
+                self.account.failed(error, None);
+                self.relay.faults.waste(Blame::Provider);
+            }
+            None if !got_nothing => self.account.answered(),
+            None if self.held() < NOTICEABLE => {}
+            None => {
+                self.account.given_up(self.held());
+                self.relay.faults.waste(Blame::Platform);
+            }
+        }
+    }
+
+    fn held(&self) -> Duration {
+        self.admitted_after + self.client.waits.total()
+    }
+
+    fn record(&mut self, reply: Option<Reply>, error: Option<String>) {
+        let duration_ms = self.sent.take().map_or(0, elapsed_ms);
+        if let Some(asked) = self.asked.take() {
+            self.relay.record(asked, reply.map(|reply| Reply { duration_ms, ..reply }), error);
+        }
+    }
+}
+
+impl Drop for Flight<'_, '_, '_> {
+    fn drop(&mut self) {
+        if self.sent.is_some() {
+            drop(self.client.waits.begin_at(self.heard));
+            if (self.is_left || self.relay.closed.get()) && self.heard.elapsed() >= SILENCE {
+                self.account.hung();
+            }
+        }
+        let reply = self.sent.map(|_| self.tap.abandon());
+        self.record(reply, Some("The run ended before the reply did.".into()));
+    }
+}
+
+/// The provider's error as the relay reads it, and as the program gets it.
+async fn failure(response: http::Response<Incoming>) -> (Error, Response) {
+    let (head, body) = response.into_parts();
+    let body = Limited::new(body, model::MAX_ERROR_BODY_BYTES).collect().await;
+    let body = body.map(|body| body.to_bytes()).unwrap_or_default();
+    let error = Error::from_response(head.status, &head.headers, &String::from_utf8_lossy(&body));
+    (error, server::whole(head.status, head.headers.get(CONTENT_TYPE), body))
+}
