@@ -4882,6 +4882,9 @@ spec:
               interruption:
                 description: Why the last pod was lost.
                 properties:
+                  blame:
+                    description: Whose doing that was, as in result.blame.
+                    type: string
                   message:
                     description: The cause in a sentence.
                     type: string
@@ -4972,6 +4975,11 @@ spec:
                 - message
                 - reason
                 type: object
+              ownCrashes:
+                description: How many of those crashes the agent was seen to cause.
+                format: int32
+                maximum: 2147483647
+                type: integer
               pauseTime:
                 description: >-
                   Since when the run has been suspended or waiting, which stops the clock of
@@ -5069,6 +5077,9 @@ spec:
                   answerTruncated:
                     description: True if the answer was cut.
                     type: boolean
+                  blame:
+                    description: "Whose doing the ending was: Agent, Provider, Platform, User or Unknown. Only the agent's own is scored."
+                    type: string
                   exitCode:
                     description: The exit code of spec.command.
                     format: int32
@@ -5136,8 +5147,11 @@ spec:
                 type: object
               score:
                 description: >-
-                  The score, from 0 to 1. A run that a fault of the platform or the provider
-                  ended has none.
+                  The score, from 0 to 1. A run has none unless its ending was the agent's own
+                  doing.
+                type: string
+              scoreDetail:
+                description: What the scorer printed, or the judge's reasons, cut at 4 KiB.
                 type: string
               scoreError:
                 description: Why the scorer gave no score.
@@ -5159,6 +5173,9 @@ spec:
               stop:
                 description: Why the run is being ended, while its outputs are saved.
                 properties:
+                  blame:
+                    description: Whose doing that is, as in result.blame.
+                    type: string
                   message:
                     description: The cause in a sentence.
                     type: string
