@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use agentrun_protocol::client::{self, Client};
-use agentrun_protocol::journal::{Entry, Event, MAX_RECORD_BYTES, Outcome, Record, Summary, VERSION};
+use agentrun_protocol::journal::{Clock, Entry, Event, MAX_RECORD_BYTES, Outcome, Record, Summary, VERSION};
+use agentrun_protocol::waits::Waits;
 use agentrun_protocol::wire::{Code, Refusal};
 use anyhow::{Context, Error, Result, ensure};
 use jiff::Timestamp;
@@ -35,12 +36,16 @@ pub struct Journal {
 /// How other tasks append. Their events must mean nothing to the conversation, which does not see them.
 #[derive(Clone)]
 pub struct Handle {
-    queue: mpsc::UnboundedSender<Entry>,
+    queue: mpsc::UnboundedSender<Queued>,
+    waits: Waits,
     appended: Arc<AtomicUsize>,
     /// How many events something has waited for.
     awaited: watch::Sender<usize>,
     stored: watch::Receiver<usize>,
 }
+
+/// An entry, and how long the attempt had been kept waiting by then.
+type Queued = (Entry, Duration);
 
 /// The task that writes the queue out.
 pub struct Writer(AbortOnDropHandle<Result<(), client::Error>>);
@@ -49,7 +54,9 @@ impl Journal {
     /// Reads what earlier attempts wrote, and fences them by taking the next record.
     pub async fn open(client: Client, attempt: u32) -> Result<(Self, Writer)> {
         let mut conversation = Conversation::default();
-        let mut cursor = Cursor { client, attempt, seq: 0, summary: Summary::default() };
+        // A journal that was begun without a clock stays without one, since it would miss some of the work.
+        let (summary, waits) = (Summary { clock: Some(Clock::default()), ..Summary::default() }, client.waits.clone());
+        let mut cursor = Cursor { client, attempt, seq: 0, summary, waited: Duration::ZERO };
         // A first attempt seldom finds a journal, and the write tells it if there is one.
         let mut is_hopeful = attempt == 1;
         loop {
@@ -68,7 +75,7 @@ impl Journal {
             if more {
                 continue;
             }
-            match cursor.write(vec![Entry { time: Timestamp::now(), event: Event::Opened }]).await {
+            match cursor.write(vec![(Entry { time: Timestamp::now(), event: Event::Opened }, waits.total())]).await {
                 Ok(()) => break,
                 // An earlier pod is still writing, and what it wrote counts.
                 Err(client::Error::Refused(Refusal { code: Code::Fenced, .. })) => {}
@@ -81,7 +88,7 @@ impl Journal {
         let awaited = watch::Sender::new(0);
         let writer =
             Writer(AbortOnDropHandle::new(tokio::spawn(cursor.write_all(entries, awaited.subscribe(), progress))));
-        let handle = Handle { queue, appended: Arc::default(), awaited, stored };
+        let handle = Handle { queue, waits, appended: Arc::default(), awaited, stored };
         Ok((Self { conversation, connections: proxy::Log::new(handle.clone()), handle, latest: 0, spent: 0 }, writer))
     }
 
@@ -138,7 +145,7 @@ impl Handle {
     pub fn append(&self, event: Event) {
         self.appended.fetch_add(1, Ordering::Relaxed);
         // A writer that has failed shows in `durable` and `Writer::failed`.
-        let _ = self.queue.send(Entry { time: Timestamp::now(), event });
+        let _ = self.queue.send((Entry { time: Timestamp::now(), event }, self.waits.total()));
     }
 
     pub async fn durable(&self) -> Result<()> {
@@ -188,17 +195,19 @@ struct Cursor {
     attempt: u32,
     seq: u64,
     summary: Summary,
+    /// How long the attempt had been kept waiting at the last entry.
+    waited: Duration,
 }
 
 impl Cursor {
     /// The queue stays short, because the agent waits for it at every step.
     async fn write_all(
         mut self,
-        mut queue: mpsc::UnboundedReceiver<Entry>,
+        mut queue: mpsc::UnboundedReceiver<Queued>,
         mut awaited: watch::Receiver<usize>,
         progress: watch::Sender<usize>,
     ) -> Result<(), client::Error> {
-        let mut waiting: Vec<Entry> = Vec::new();
+        let mut waiting: Vec<Queued> = Vec::new();
         loop {
             if waiting.is_empty() && queue.recv_many(&mut waiting, usize::MAX).await == 0 {
                 return Ok(());
@@ -207,7 +216,7 @@ impl Cursor {
             drop(tokio::time::timeout(LINGER, awaited.wait_for(|awaited| *awaited > stored)).await);
             waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()));
             let mut bytes = 0;
-            let sharing = waiting.iter().take_while(|entry| {
+            let sharing = waiting.iter().take_while(|(entry, _)| {
                 bytes += encoded_bytes(&entry.event);
                 bytes <= SHARED_RECORD_BYTES
             });
@@ -218,9 +227,14 @@ impl Cursor {
         }
     }
 
-    async fn write(&mut self, entries: Vec<Entry>) -> Result<(), client::Error> {
-        let mut summary = self.summary.clone();
-        entries.iter().for_each(|entry| summary.apply(&entry.event));
+    async fn write(&mut self, queued: Vec<Queued>) -> Result<(), client::Error> {
+        let (mut summary, mut entries) = (self.summary.clone(), Vec::new());
+        for (entry, waited) in queued {
+            summary.apply(&entry.event);
+            let held_up = waited.saturating_sub(std::mem::replace(&mut self.waited, waited));
+            summary.clock.iter_mut().for_each(|clock| clock.advance(&entry, held_up));
+            entries.push(entry);
+        }
         let record = Record { version: VERSION, seq: self.seq, attempt: self.attempt, entries, summary };
         self.client.append(&record).await?;
         self.seq += 1;

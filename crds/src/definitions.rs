@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{AgentBatch, AgentRun, MUTABLE_BATCH_FIELDS, MUTABLE_FIELDS, ModelEndpoint, SandboxProfile, UNATTENDED};
 
-const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
+pub(crate) const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 /// Every CRD, as JSON.
 pub fn definitions() -> Vec<Value> {

@@ -27,6 +27,10 @@ pub const MUTABLE_FIELDS: &[&str] = &["cancel", "inbox", "limits", "suspend", "t
 #[kube(printcolumn = r#"{"name": "Steps", "type": "integer", "jsonPath": ".status.progress.steps"}"#)]
 #[kube(printcolumn = r#"{"name": "Tokens", "type": "integer", "jsonPath": ".status.progress.totalTokens"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(printcolumn = r#"{"name": "Score", "type": "string", "jsonPath": ".status.score", "priority": 1}"#)]
+#[kube(
+    printcolumn = r#"{"name": "Passed", "type": "string", "jsonPath": ".status.conditions[?(@.type=='Passed')].status", "priority": 1}"#
+)]
 #[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#)]
 #[x_kube(validation = rule("has(self.prompt) != has(self.command)", "set exactly one of prompt and command"))]
 #[x_kube(validation = rule("!has(self.prompt) || has(self.model)", "a prompt needs a model").field_path(".model"))]
@@ -231,6 +235,12 @@ impl AgentRun {
         let allowed = i64::from(self.spec.limits.as_ref()?.deadline_seconds?) + status.paused_seconds.unwrap_or(0);
         let start = status.start_time.as_ref().filter(|_| status.pause_time.is_none())?;
         start.0.checked_add(SignedDuration::from_secs(allowed)).ok()
+    }
+
+    /// Whether the score reached its threshold. `None` while there is no score.
+    pub fn passed(&self) -> Option<bool> {
+        let status = self.state();
+        status.score.as_ref().map(|_| status.conditions.iter().any(|it| it.type_ == "Passed" && it.status == "True"))
     }
 
     pub fn wants_purge(&self) -> bool {

@@ -1,14 +1,14 @@
 //! What a run reports. The gateway writes `progress`, `obstacle`, `uploads`, all about waiting, and a runner's `result`; the controller
 //! writes the rest, and `result` when it ends a run itself.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with_macros::skip_serializing_none;
 
 use crate::common::any_object;
-use crate::{Blame, Decimal, Reason, Resolved, Waiting};
+use crate::{Blame, Decimal, Reason, Resolved, Timing, Waiting};
 
 pub const MAX_ANSWER_BYTES: usize = 16 << 10;
 pub const MAX_SCORE_DETAIL_BYTES: usize = 4 << 10;
@@ -65,6 +65,10 @@ pub struct AgentRunStatus {
     pub pause_time: Option<Time>,
     /// How long earlier pauses lasted.
     pub paused_seconds: Option<i64>,
+    /// The agent's own time, and apart from it the time spent waiting and being scored.
+    pub timing: Option<Timing>,
+    /// Since when the run has been waiting for its score.
+    pub scoring_time: Option<MicroTime>,
     /// When the run ended.
     pub completion_time: Option<Time>,
     /// How many pods the run has had.

@@ -8,8 +8,12 @@ open(async (page) => {
   const firstItem = () => page.locator(".item b").first().innerText();
   const press = (name) => page.getByRole("button", { name }).first().press("Enter");
 
-  await shows(page.locator(".plots"), "plain 0.500 ± 0.014 5,000 items", "sandbox 0.747", "+0.253 ± 0.012 4,950 items");
-  await shows(page.locator(".variants"), "pass@1", "plain 5,000 0 0.500", "$10.00", "sandbox 5,000 50 0.747");
+  await shows(
+    page.locator(".plots"),
+    ...["plain 0.500 [0.486, 0.514] 5,000 items sandbox 0.747", "4,950 items With errors [0.740, 0.750]"],
+    "+0.253 [0.239, 0.265] 4,950 items With errors [0.240, 0.250]",
+  );
+  await shows(page.locator(".variants"), "pass@1", "plain 5,000 0 0.500", "$10.00", "350 ms", "sandbox 5,000 50 0.747");
   const [track, dot] = await Promise.all([".track", ".dot"].map((it) => page.locator(it).first().boundingBox()));
   assert(Math.abs(dot.x + dot.width / 2 - (track.x + track.width / 2)) < 2, "0.5 is not drawn in the middle");
 

@@ -14,6 +14,7 @@ open(async (page) => {
   for (const part of await page.locator("dialog :is(h1, .why, .answer, .list li, .step, .said, .reasoning)").all()) {
     assert((await part.textContent()).includes("onerror=hit()"), await part.innerHTML());
   }
+  await shows(page.locator("dialog aside"), `From the scorer ${hostile}`);
   await shows(page.locator(".timeline"), "This image can't be shown.");
   assert.deepEqual(await imageWidths(page.locator("aside")), [3, 90]);
 

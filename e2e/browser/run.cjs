@@ -6,6 +6,8 @@ const { fitsAPhone, imageWidths, open, shows } = require("./open.cjs");
 open(async (page) => {
   await shows(page.locator(".masthead"), "eventful", "Not passed", "Submitted It answered.");
   await shows(page.locator(".tiles"), "Score 0", "Steps 4 m", "1 min 5 s in 2 pods", "4,007 1,600 cached", "$0.0080");
+  await shows(page.locator(".tiles"), "Waiting 2.5 s Scoring 40 ms");
+  await shows(page.locator("aside"), "From the scorer March is not May.");
   await shows(page.locator("aside"), "March Expected May", "Model 6 s Tools 3.1 s", "packages.example.com:443 × 2");
   await shows(page.locator("aside"), "plot.png", "kubectl agentrun get-files -n team eventful");
   await shows(

@@ -3,12 +3,14 @@
 //! An attempt opens by writing the next free record. An earlier pod that is still alive then finds that
 //! number taken, and stops. This is a stored format: add optional fields and new events, and rename nothing.
 
+mod clock;
 mod read;
 mod summary;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::clock::Clock;
 pub use self::read::{ReadError, parse};
 pub use self::summary::{Summary, Wait};
 use crate::archive::Stats;

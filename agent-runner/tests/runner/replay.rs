@@ -54,7 +54,8 @@ async fn check(steps: &[Vec<String>]) {
         let run = gateway.run();
         assert_eq!(run.model_requests.len(), steps.len() + 1 - recorded, "from record {seq}");
         // Each pod is checked anew, at addresses of its own.
-        let totals = |records: &[Record]| Summary { isolation: None, ..records.last().unwrap().summary.clone() };
+        let totals =
+            |records: &[Record]| Summary { isolation: None, clock: None, ..records.last().unwrap().summary.clone() };
         assert_eq!(totals(&run.records), totals(&whole), "from record {seq}");
     }
 }

@@ -51,7 +51,10 @@ async fn an_uploaded_csv_is_run_within_its_budget_and_read_back_with_the_cli() {
         t.at_parallelism(1, steered).await;
         t.until_none::<AgentRun>(agentrun_crds::labels::PARENT_UID).await;
 
-        assert_contains(&user.ok("results eval", &[]).await.out, "default  2     0        0.500 ± 6.353 (n=2)  0.500");
+        assert_contains(
+            &user.ok("results eval", &[]).await.out,
+            "default  2     0        0.500 [0.094, 0.906] (n=2)  0.500",
+        );
         let lines = user.ok("results abatch/eval --format jsonl", &[]).await.out;
         let rows = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         assert_eq!(

@@ -93,7 +93,7 @@ pub async fn finish(child: Child, code: i32) -> Printed {
     printed
 }
 
-async fn until_line(lines: &mut Lines<impl AsyncBufReadExt + Unpin>, wanted: &str) {
+pub async fn until_line(lines: &mut Lines<impl AsyncBufReadExt + Unpin>, wanted: &str) {
     let mut seen = Vec::new();
     while let Some(line) = within(wanted, lines.next_line()).await.unwrap() {
         if line.trim() == wanted {
@@ -104,7 +104,7 @@ async fn until_line(lines: &mut Lines<impl AsyncBufReadExt + Unpin>, wanted: &st
     panic!("the CLI never printed {wanted:?}: {seen:#?}");
 }
 
-fn lines<R: AsyncRead>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
+pub fn lines<R: AsyncRead>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
     BufReader::new(pipe.take().unwrap()).lines()
 }
 

@@ -33,6 +33,7 @@ mod plain;
 mod programs;
 mod report;
 mod resources;
+mod results;
 mod resume;
 mod scale;
 mod scoring;

@@ -60,7 +60,8 @@ async fn a_report_shows_a_run_and_a_batch_whose_runs_are_gone() {
             assert_contains(&page, text);
         }
         let page = seen(&user, "sizes", "sizes.html").await;
-        for text in ["0.500 ± 6.353 2 items", "1–2 of 2 items", "Answer 21 Expected 21", "a.svg", "Images: 21"] {
+        for text in ["0.500 [0.094, 0.906] 2 items", "1–2 of 2 items", "Answer 21 Expected 21", "a.svg", "Images: 21"]
+        {
             assert_contains(&page, text);
         }
         let page = seen(&user, "abatch/sizes --item b", "sizes-b.html").await;

@@ -86,6 +86,8 @@ pub struct ItemResult {
     pub fault: Option<Fault>,
     pub score: Option<f64>,
     pub passed: Option<bool>,
+    /// What the scorer printed, or the judge's reasons.
+    pub score_detail: Option<String>,
     pub steps: u64,
     pub input_tokens: u64,
     pub output_tokens: u64,
@@ -94,9 +96,31 @@ pub struct ItemResult {
     pub judge_tokens: u64,
     #[serde(rename = "judgeCostUSD")]
     pub judge_cost_usd: Option<f64>,
+    /// `agent_milliseconds`, to the nearest second. Without that, the time from the run's start to its score.
     pub seconds: u64,
+    pub agent_milliseconds: Option<u64>,
+    pub waiting_milliseconds: Option<u64>,
+    pub scoring_milliseconds: Option<u64>,
     /// The attempt whose outputs are stored, if any are.
     pub outputs_attempt: Option<u32>,
+}
+
+impl ItemResult {
+    pub fn agent_seconds(&self) -> f64 {
+        self.agent_milliseconds.map_or(self.seconds as f64, in_seconds)
+    }
+
+    pub fn waiting_seconds(&self) -> Option<f64> {
+        self.waiting_milliseconds.map(in_seconds)
+    }
+
+    pub fn scoring_seconds(&self) -> Option<f64> {
+        self.scoring_milliseconds.map(in_seconds)
+    }
+}
+
+fn in_seconds(milliseconds: u64) -> f64 {
+    milliseconds as f64 / 1000.0
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -124,6 +148,12 @@ pub fn parse(lines: &[u8]) -> Result<Vec<Entry>, ReadError> {
 mod tests {
     use super::*;
     use crate::ledger::Ledger;
+
+    #[test]
+    fn a_result_without_milliseconds_keeps_its_seconds() {
+        let read = |json| serde_json::from_str::<ItemResult>(json).unwrap().agent_seconds();
+        assert_eq!([r#"{"seconds":3}"#, r#"{"seconds":2,"agentMilliseconds":2017}"#].map(read), [3.0, 2.017]);
+    }
 
     #[test]
     fn the_first_format_stays_readable() {

@@ -1,19 +1,11 @@
 //! What a batch's results say. Samples of one item are not independent, so the item is the unit of every estimate.
 
+mod estimate;
+
 use std::collections::BTreeMap;
-use std::f64::consts::FRAC_PI_2;
 
+pub use self::estimate::{Estimate, Span, mean};
 use crate::log::ItemResult;
-
-const CONFIDENCE: f64 = 0.95;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Estimate {
-    pub mean: f64,
-    /// Half the width of Student's 95% interval. One item gives none.
-    pub margin: Option<f64>,
-    pub items: usize,
-}
 
 /// One variant's results, added up.
 #[derive(Debug, Default)]
@@ -22,44 +14,58 @@ pub struct Summary<'a> {
     pub errored: usize,
     pub tokens: u64,
     pub cost_usd: Option<f64>,
-    pub seconds: u64,
-    /// By id. An item is here only if it has a score.
+    /// The agents' own time.
+    pub seconds: f64,
+    pub waiting_seconds: Option<f64>,
+    pub scoring_seconds: Option<f64>,
+    /// By id.
     items: BTreeMap<&'a str, Samples>,
 }
 
 #[derive(Debug, Default)]
 struct Samples {
-    scored: usize,
+    scores: Vec<f64>,
     passed: usize,
-    sum: f64,
+    errored: usize,
 }
 
 impl Samples {
-    fn mean(&self) -> f64 {
-        self.sum / self.scored as f64
+    fn mean(&self) -> Option<f64> {
+        mean(self.scores.iter().copied())
+    }
+
+    /// The mean if every errored sample had scored 0, and if every one had scored 1.
+    fn range(&self) -> Option<Span> {
+        let with = |score| mean(self.scores.iter().copied().chain(std::iter::repeat_n(score, self.errored)));
+        Some(Span { low: with(0.0)?, high: with(1.0)? })
     }
 
     /// The chance that `k` of these, drawn without replacement, include one that passed.
-    fn pass_at(&self, k: usize) -> f64 {
-        let failed = self.scored - self.passed;
-        1.0 - (0..k).map(|drawn| failed.saturating_sub(drawn) as f64 / (self.scored - drawn) as f64).product::<f64>()
+    fn pass_at(&self, k: usize) -> Option<f64> {
+        let (scored, failed) = (self.scores.len(), self.scores.len() - self.passed);
+        let misses = (0..k).map(|drawn| failed.saturating_sub(drawn) as f64 / (scored - drawn) as f64);
+        (scored >= k).then(|| 1.0 - misses.product::<f64>())
     }
 }
 
 impl<'a> Summary<'a> {
     pub fn of(results: impl IntoIterator<Item = &'a ItemResult>) -> Self {
+        let add = |sum: &mut Option<f64>, more: Option<f64>| *sum = more.map(|it| it + sum.unwrap_or(0.0)).or(*sum);
         let mut summary = Self::default();
         for result in results {
             summary.runs += 1;
-            summary.errored += usize::from(result.fault.is_some());
             summary.tokens += result.input_tokens + result.output_tokens;
-            summary.cost_usd = [summary.cost_usd, result.cost_usd].into_iter().flatten().reduce(|a, b| a + b);
-            summary.seconds += result.seconds;
-            if let Some(score) = result.score.filter(|_| result.fault.is_none()) {
-                let samples = summary.items.entry(&result.id).or_default();
-                samples.scored += 1;
+            summary.seconds += result.agent_seconds();
+            add(&mut summary.cost_usd, result.cost_usd);
+            add(&mut summary.waiting_seconds, result.waiting_seconds());
+            add(&mut summary.scoring_seconds, result.scoring_seconds());
+            let samples = summary.items.entry(&result.id).or_default();
+            if result.fault.is_some() {
+                summary.errored += 1;
+                samples.errored += 1;
+            } else if let Some(score) = result.score {
+                samples.scores.push(score);
                 samples.passed += usize::from(result.passed == Some(true));
-                samples.sum += score;
             }
         }
         summary
@@ -67,18 +73,46 @@ impl<'a> Summary<'a> {
 
     /// The mean of the items' means.
     pub fn score(&self) -> Option<Estimate> {
-        estimate(self.items.values().map(Samples::mean).collect())
+        Estimate::of(&self.items.values().filter_map(Samples::mean).collect::<Vec<_>>(), Span::SCORES)
+    }
+
+    /// The least and the most that the score could be if the errored runs had scores. `None` if none is left out of it.
+    pub fn score_with_errors(&self) -> Option<Span> {
+        self.score().filter(|_| self.errored > 0)?;
+        mean_range(self.items.values().filter_map(Samples::range).collect())
     }
 
     /// The unbiased estimate, over the items that have at least `k` scored samples.
-    pub fn pass_at(&self, k: usize) -> Option<Estimate> {
-        estimate(self.items.values().filter(|item| item.scored >= k).map(|item| item.pass_at(k)).collect())
+    pub fn pass_at(&self, k: usize) -> Option<f64> {
+        mean(self.items.values().filter_map(|item| item.pass_at(k)))
     }
 
     /// This variant's score less the other's, over the items that both have scored.
     pub fn minus(&self, other: &Self) -> Option<Estimate> {
-        estimate(self.items.iter().filter_map(|(id, item)| Some(item.mean() - other.items.get(id)?.mean())).collect())
+        let differences = self.pairs(other).filter_map(|(ours, theirs)| Some(ours.mean()? - theirs.mean()?));
+        Estimate::of(&differences.collect::<Vec<_>>(), Span::DIFFERENCES)
     }
+
+    /// What [`Self::score_with_errors`] is to the score, over the items that have ended in both.
+    pub fn minus_with_errors(&self, other: &Self) -> Option<Span> {
+        self.minus(other).filter(|_| self.pairs(other).any(|(ours, theirs)| ours.errored + theirs.errored > 0))?;
+        let ranges = self.pairs(other).filter_map(|(ours, theirs)| ours.range().zip(theirs.range()));
+        mean_range(ranges.map(|(a, b)| Span { low: a.low - b.high, high: a.high - b.low }).collect())
+    }
+
+    fn pairs<'b>(&'b self, other: &'b Self) -> impl Iterator<Item = (&'b Samples, &'b Samples)> {
+        self.items.iter().filter_map(|(id, item)| Some((item, other.items.get(id)?)))
+    }
+}
+
+fn mean_range(ranges: Vec<Span>) -> Option<Span> {
+    Some(Span { low: mean(ranges.iter().map(|range| range.low))?, high: mean(ranges.iter().map(|range| range.high))? })
+}
+
+/// The same as [`Summary::score_with_errors`] for a mean that weighs runs equally, from its counts.
+pub fn mean_with_errors(mean: f64, scored: u64, errored: u64) -> Option<Span> {
+    let (sum, runs) = (mean * scored as f64, (scored + errored) as f64);
+    (scored > 0 && errored > 0).then(|| Span { low: sum / runs, high: (sum + errored as f64) / runs })
 }
 
 /// The values of k for which pass@k is shown.
@@ -86,47 +120,19 @@ pub fn usual_ks(samples: usize) -> impl Iterator<Item = usize> {
     (1..=samples).filter(move |k| [1, 10, 100, samples].contains(k))
 }
 
-fn estimate(values: Vec<f64>) -> Option<Estimate> {
-    let (freedom, count) = (values.len().checked_sub(1)?, values.len() as f64);
-    let mean = values.iter().sum::<f64>() / count;
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    let margin = (freedom > 0).then(|| critical_t(freedom) * (squares / freedom as f64 / count).sqrt());
-    Some(Estimate { mean, margin, items: values.len() })
-}
-
-/// Bisects on the angle whose tangent is t / sqrt(freedom), since that has bounds.
-fn critical_t(freedom: usize) -> f64 {
-    let (mut low, mut high) = (0.0, FRAC_PI_2);
-    for _ in 0..52 {
-        let middle = f64::midpoint(low, high);
-        if central_mass(middle, freedom) < CONFIDENCE { low = middle } else { high = middle }
-    }
-    (freedom as f64).sqrt() * low.tan()
-}
-
-/// P(|T| < t), which for whole degrees of freedom is a finite series in the angle's cosine.
-fn central_mass(angle: f64, freedom: usize) -> f64 {
-    let ((sin, cos), is_odd) = (angle.sin_cos(), freedom % 2 == 1);
-    let (mut sum, mut term) = (0.0, if is_odd { cos } else { 1.0 });
-    for power in (freedom % 2..freedom - 1).step_by(2) {
-        sum += term;
-        term *= cos * cos * (power + 1) as f64 / (power + 2) as f64;
-    }
-    if is_odd { (angle + sin * sum) / FRAC_PI_2 } else { sin * sum }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::log::Fault;
 
-    /// A score below zero stands for an errored run.
+    const ERROR: f64 = -1.0;
+
     fn results(items: &[&[f64]]) -> Vec<ItemResult> {
         let result = |id: usize, score: f64| ItemResult {
             id: id.to_string(),
-            score: (score >= 0.0).then_some(score),
-            passed: (score >= 0.0).then_some(score == 1.0),
-            fault: (score < 0.0).then_some(Fault::Run),
+            score: (score != ERROR).then_some(score),
+            passed: (score != ERROR).then_some(score == 1.0),
+            fault: (score == ERROR).then_some(Fault::Run),
             input_tokens: 7,
             output_tokens: 3,
             cost_usd: Some(0.25),
@@ -136,53 +142,41 @@ mod tests {
         items.iter().enumerate().flat_map(|(id, scores)| scores.iter().map(move |score| result(id, *score))).collect()
     }
 
-    #[track_caller]
-    fn assert_close(found: f64, expected: f64) {
-        assert!((found - expected).abs() < 1e-8, "{found} is not {expected}");
+    fn shown(estimate: Option<Estimate>) -> String {
+        estimate.map(|it| format!("{:.6} {} {}", it.mean, it.interval, it.items)).unwrap_or_default()
     }
 
-    // scipy 1.17: stats.t.ppf(0.975, freedom)
+    // pass@2 is the mean of scipy's stats.hypergeom.sf(0, n, c, 2).
     #[test]
-    fn critical_values_are_scipys() {
-        for (freedom, expected) in [
-            (1, 12.7062047362),
-            (2, 4.3026527297),
-            (3, 3.1824463053),
-            (4, 2.7764451052),
-            (29, 2.0452296421),
-            (200, 1.9718962236),
-            (99999, 1.9599877078),
-        ] {
-            assert_close(critical_t(freedom), expected);
-        }
-    }
-
-    // scipy 1.17, on the items' means: stats.ttest_1samp(a, 0).confidence_interval(), and the same of
-    // stats.ttest_rel(b, a) for the four items that both have. pass@2 is the mean of stats.hypergeom.sf(0, n, c, 2).
-    #[test]
-    fn estimates_are_scipys_and_leave_errors_out() {
-        let a =
-            results(&[&[1.0, 1.0, 0.0], &[0.0, 0.0, 0.0], &[1.0, 0.5, -1.0], &[1.0, -1.0, -1.0], &[0.25, 0.0, 1.0]]);
-        let b = results(&[&[1.0, 1.0, 1.0], &[0.0, 1.0, 0.0], &[-1.0, -1.0, -1.0], &[1.0, 0.5, 1.0], &[1.0, 1.0, 0.5]]);
+    fn estimates_are_over_items_and_leave_errors_out() {
+        let a = [&[1.0, 1.0, 0.0][..], &[0.0; 3], &[1.0, 0.5, ERROR], &[1.0, ERROR, ERROR], &[0.25, 0.0, 1.0]];
+        let b = [&[1.0; 3][..], &[0.0, 1.0, 0.0], &[ERROR; 3], &[1.0, 0.5, 1.0], &[1.0, 1.0, 0.5]];
+        let (a, b) = (results(&a), results(&b));
         let (a, b) = (Summary::of(&a), Summary::of(&b));
-        assert_eq!((a.runs, a.errored, a.tokens, a.cost_usd, a.seconds), (15, 3, 150, Some(3.75), 30));
-        let cases = [
-            (a.score(), 0.5666666667, 0.4707691721, 5),
-            (b.minus(&a), 0.2291666667, 0.4245333140, 4),
-            (a.pass_at(2), 0.6666666667, 0.7501097877, 4),
-        ];
-        for (found, mean, margin, items) in cases {
-            let found = found.unwrap();
-            assert_close(found.mean, mean);
-            assert_close(found.margin.unwrap(), margin);
-            assert_eq!(found.items, items);
-        }
-        assert_eq!(a.pass_at(4), None);
+        assert_eq!((a.runs, a.errored, a.tokens, a.cost_usd, a.seconds), (15, 3, 150, Some(3.75), 30.0));
+        assert_eq!(shown(a.score()), "0.566667 [0.250, 0.830] 5");
+        assert_eq!(shown(b.minus(&a)), "0.229167 [-0.394, 0.637] 4");
+        assert_eq!((a.pass_at(2), a.pass_at(4)), (Some(0.666_666_666_666_667), None));
+        assert_eq!(a.score_with_errors().unwrap().to_string(), "[0.383, 0.584]");
+        assert_eq!(b.minus_with_errors(&a).unwrap().to_string(), "[0.016, 0.417]");
     }
 
     #[test]
-    fn one_item_gives_no_interval_and_no_score_gives_no_mean() {
-        assert_eq!(Summary::of(&results(&[&[1.0, 0.0]])).score(), Some(Estimate { mean: 0.5, margin: None, items: 1 }));
-        assert_eq!(Summary::of(&results(&[&[-1.0]])).score(), None);
+    fn a_mean_that_leaves_an_error_out_comes_with_the_range_that_holds_the_true_one() {
+        let mut items = [[&[1.0][..]; 7].as_slice(), &[&[0.0][..]; 4]].concat();
+        assert_eq!(Summary::of(&results(&items)).score_with_errors(), None);
+        items.push(&[ERROR]);
+        let results = results(&items);
+        let summary = Summary::of(&results);
+        let ranges = [summary.score_with_errors(), mean_with_errors(summary.score().unwrap().mean, 11, 1)];
+        assert_eq!(ranges.map(|range| range.unwrap().to_string()), ["[0.583, 0.667]"; 2]);
+    }
+
+    #[test]
+    fn equal_scores_have_their_own_mean_and_no_score_gives_none() {
+        let (equal, errored) = (results(&[&[0.7; 3], &[0.7], &[0.7; 7]]), results(&[&[ERROR]]));
+        let (equal, errored) = (Summary::of(&equal), Summary::of(&errored));
+        assert_eq!([equal.score(), equal.minus(&equal)].map(|it| it.unwrap().mean), [0.7, 0.0]);
+        assert_eq!((errored.score(), errored.score_with_errors()), (None, None));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use agentrun_batch::stats::mean_with_errors;
 use agentrun_crds::{AgentBatch, AgentBatchStatus};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -10,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bundle::Bundle;
 use crate::cluster::Cluster;
-use crate::{batch, follow, interrupt, launch, terminal};
+use crate::{batch, follow, interrupt, resume, terminal};
 
 /// Without a terminal, counts are printed no more often than this.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -21,7 +22,7 @@ pub async fn batch(cluster: &Cluster, batch: &AgentBatch, bundles: &[Bundle]) ->
     let cancel = async {
         interrupted.cancelled().await;
         terminal::note("Cancelling, and then fetching the results. Press Ctrl-C again to leave without them.");
-        launch::cancel(cluster, batch).await.map(|()| drop(going))
+        resume::cancel_batch(cluster, batch).await.map(|()| drop(going))
     };
     let see_through = async {
         upload(cluster, batch, bundles, &interrupted).await?;
@@ -86,8 +87,11 @@ fn ending(batch: &AgentBatch) -> String {
 fn counts(status: &AgentBatchStatus) -> String {
     let [finished, total, errored] = [status.finished, status.total, status.errored].map(Option::unwrap_or_default);
     let mean = status.mean_score.as_ref().and_then(|mean| mean.parse::<f64>().ok());
+    let scored = status.scored.unwrap_or_default().unsigned_abs();
+    let range = mean.and_then(|mean| mean_with_errors(mean, scored, errored.unsigned_abs()));
+    let range = range.map(|range| format!(" or {range} with the errors")).unwrap_or_default();
     let mean = mean.map(|mean| format!(", mean {mean:.3}")).unwrap_or_default();
-    format!("{finished}/{total} finished, {errored} errored{mean}")
+    format!("{finished}/{total} finished, {errored} errored{mean}{range}")
 }
 
 #[cfg(test)]
@@ -106,6 +110,12 @@ mod tests {
         let waiting = with(json!({"reason": "WaitingForUpload", "message": "Send it."}));
         assert_eq!(news(&waiting, ["cd", "ab"].into_iter()), "The dataset is being checked.");
         assert_eq!(news(&waiting, ["cd"].into_iter()), "WaitingForUpload: Send it.");
+    }
+
+    #[test]
+    fn a_mean_that_leaves_errors_out_comes_with_its_range() {
+        let batch = with(json!({"total": 12, "finished": 12, "scored": 11, "errored": 1, "meanScore": "0.636364"}));
+        assert_eq!(counts(batch.state()), "12/12 finished, 1 errored, mean 0.636 or [0.583, 0.667] with the errors");
     }
 
     #[test]

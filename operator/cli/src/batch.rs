@@ -1,7 +1,5 @@
 //! A batch's results, and the runs behind them, which the cluster no longer has.
 
-use std::collections::BTreeMap;
-
 use agentrun_batch::dataset::Item;
 use agentrun_batch::log::{Entry, ItemResult, Plan};
 use agentrun_batch::template;
@@ -20,6 +18,8 @@ pub struct Batch {
     /// The latest try of each unit that has ended, in the dataset's order.
     pub results: Vec<ItemResult>,
     gateway: Gateway,
+    /// How many of the log's records have been read.
+    records: usize,
 }
 
 /// Which of a batch's runs is meant.
@@ -60,6 +60,20 @@ impl Selector {
         ensure!(open.is_empty(), "{} runs match; choose one with {}", found.len(), open.join(" and "));
         Ok(first)
     }
+
+    /// The one unit that matches, whether or not it has ended.
+    pub fn unit(&self, plan: &Plan, items: &[Item]) -> Result<usize> {
+        let choose = |flag: &str, count: usize, found: Option<Option<usize>>| match found {
+            Some(found) => found.with_context(|| format!("the batch has no run that {flag} matches")),
+            None if count == 1 => Ok(0),
+            None => bail!("several runs match; choose one with {flag}"),
+        };
+        let item = self.item.as_ref().map(|id| items.iter().position(|item| item.id == *id));
+        let sample = self.sample.map(|sample| (sample < plan.samples).then_some(sample));
+        let variant = self.variant.as_ref().map(|name| plan.variants.iter().position(|known| known == name));
+        let pair = choose("--item", plan.items, item)? * plan.samples + choose("--sample", plan.samples, sample)?;
+        Ok(pair * plan.variants.len() + choose("--variant", plan.variants.len(), variant)?)
+    }
 }
 
 impl Batch {
@@ -68,24 +82,42 @@ impl Batch {
     }
 
     pub async fn of(cluster: &Cluster, object: AgentBatch) -> Result<Self> {
-        let (name, gateway) = (object.name_any(), Gateway::of_batch(cluster, &object)?);
-        let (mut plan, mut latest, mut from) = (None, BTreeMap::new(), 0);
+        let gateway = Gateway::of_batch(cluster, &object)?;
+        let mut batch = Self { object, plan: Plan::default(), results: Vec::new(), gateway, records: 0 };
+        batch.catch_up(|_| Ok(())).await?;
+        ensure!(batch.records > 0, "{} has no results. {}", batch.object.name_any(), state(&batch.object));
+        Ok(batch)
+    }
+
+    /// Reads the rest of the log, and shows `each` every new result.
+    pub async fn catch_up(&mut self, mut each: impl FnMut(&ItemResult) -> Result<()>) -> Result<()> {
         loop {
-            let page = gateway.log_page(from).await?;
+            let page = self.gateway.log_page(self.records).await?;
             if page.is_empty() {
-                break;
+                return Ok(());
             }
-            from += page.len();
+            self.records += page.len();
             for entry in page {
                 match entry {
-                    Entry::Plan(found) => plan = Some(found),
-                    Entry::Results(some) => latest.extend(some.into_iter().map(|result| (result.unit, result))),
+                    Entry::Plan(plan) => self.plan = plan,
+                    Entry::Results(some) => {
+                        for result in some {
+                            each(&result)?;
+                            match self.results.binary_search_by_key(&result.unit, |known| known.unit) {
+                                Ok(at) => self.results[at] = result,
+                                Err(at) => self.results.insert(at, result),
+                            }
+                        }
+                    }
                     Entry::Retry(_) => {}
                 }
             }
         }
-        let plan = plan.with_context(|| format!("{name} has no results. {}", state(&object)))?;
-        Ok(Self { object, plan, results: latest.into_values().collect(), gateway })
+    }
+
+    /// Where the journal is of a run that has no result yet.
+    pub fn journal_of(&self, run: &str) -> Gateway {
+        self.gateway.child(run, 0)
     }
 
     /// Where a result's journal and files are.
@@ -119,6 +151,7 @@ impl Batch {
             merge(&mut spec, &json!(patch));
         }
         let ItemResult { run, succeeded, reason, message, answer, .. } = result;
+        let passed = json!({"type": "Passed", "status": if result.passed == Some(true) { "True" } else { "False" }});
         Ok(serde_json::from_value(json!({
             "metadata": {"name": run, "namespace": self.object.namespace(), "uid": format!("{}/{run}", self.object.uid().unwrap_or_default())},
             "spec": template::render(&spec, &item.fields, result.sample.try_into()?)?,
@@ -127,6 +160,14 @@ impl Batch {
                 "reason": reason,
                 "message": message,
                 "result": {"succeeded": succeeded, "reason": reason, "message": message, "answer": answer},
+                "score": result.score.map(|score| score.to_string()),
+                "scoreDetail": result.score_detail,
+                "conditions": [passed],
+                "timing": {
+                    "agentMilliseconds": result.agent_milliseconds,
+                    "waitingMilliseconds": result.waiting_milliseconds,
+                    "scoringMilliseconds": result.scoring_milliseconds,
+                },
             },
         }))?)
     }
@@ -145,6 +186,20 @@ pub fn state(batch: &AgentBatch) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_selector_finds_a_unit_that_has_not_ended() {
+        let plan = Plan { items: 2, samples: 3, variants: vec!["x".into()], ..Plan::default() };
+        let items = ["a", "b"].map(|id| serde_json::from_value(json!({"id": id, "row": 1, "fields": {}})).unwrap());
+        let unit = |item: &str, sample| {
+            let selector = Selector { item: Some(item.into()), sample, variant: None };
+            selector.unit(&plan, &items).map_err(|error| error.to_string())
+        };
+        assert_eq!(unit("b", Some(1)).map(|unit| plan.locate(unit)), Ok((1, 1, 0)));
+        assert!(unit("b", None).unwrap_err().contains("choose one with --sample"));
+        assert!(unit("b", Some(3)).unwrap_err().contains("no run that --sample matches"));
+        assert!(unit("c", Some(0)).unwrap_err().contains("no run that --item matches"));
+    }
 
     #[test]
     fn a_selector_picks_one_run_or_names_the_flag_that_is_missing() {

@@ -120,8 +120,12 @@ impl Cluster {
 
     /// A command to paste into a shell, which reaches this object whatever the default namespace is.
     pub fn command<K: Work>(&self, subcommand: &str, object: &K) -> String {
-        let (namespace, name) = (object.namespace().unwrap_or_else(|| self.namespace().into()), object.name_any());
-        format!("kubectl agentrun {subcommand}{} -n {namespace} {}{name}", self.flags, K::TARGET_PREFIX)
+        format!("kubectl agentrun {subcommand}{} {}{}", self.scope(object), K::TARGET_PREFIX, object.name_any())
+    }
+
+    /// The flags for such a command, which kubectl takes too. Each has a space before it.
+    pub fn scope(&self, object: &impl Work) -> String {
+        format!("{} -n {}", self.flags, object.namespace().unwrap_or_else(|| self.namespace().into()))
     }
 
     pub fn runs(&self) -> Api<AgentRun> {

@@ -11,6 +11,17 @@ use crate::terminal;
 const INTERRUPTED: i32 = 130;
 const GRACE: Duration = Duration::from_secs(3);
 
+/// For a command that only watches: the first Ctrl-C prints `farewell` and leaves.
+pub fn leave_with(farewell: String) -> Result<()> {
+    let mut signals = signal(SignalKind::interrupt()).context("can't listen for Ctrl-C")?;
+    tokio::spawn(async move {
+        signals.recv().await;
+        terminal::note(farewell);
+        std::process::exit(INTERRUPTED);
+    });
+    Ok(())
+}
+
 /// The token is cancelled by the first Ctrl-C. Drop the guard once the command's runs are stopped: people press
 /// twice faster than a request travels, so the second waits briefly for that.
 pub fn listen() -> Result<(CancellationToken, DropGuard)> {

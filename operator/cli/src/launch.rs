@@ -8,7 +8,7 @@ use kube::api::{ObjectMeta, Patch};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::bundle::Bundle;
 use crate::cluster::{Cluster, Work, call};
@@ -98,8 +98,14 @@ pub fn note_what_is_left(target: &str, namespace: Option<&str>, key: Option<&Sec
 }
 
 pub async fn cancel(cluster: &Cluster, run: &impl Work) -> Result<()> {
-    // The UID keeps this from reaching a later run of the same name.
-    let patch = Patch::Merge(json!({"metadata": {"uid": run.uid()}, "spec": {"cancel": true}}));
-    let patched = call(cluster.beside(run).patch(&run.name_any(), &Default::default(), &patch)).await;
+    let patched = steer(cluster, run, json!({"cancel": true})).await;
     patched.map(drop).with_context(|| format!("can't cancel {}, which goes on", run.name_any()))
+}
+
+/// Merges `spec` into the object's.
+pub async fn steer<K: Work>(cluster: &Cluster, object: &K, spec: Value) -> Result<K> {
+    // The UID keeps this from reaching a later object of the same name.
+    let patch = Patch::Merge(json!({"metadata": {"uid": object.uid()}, "spec": spec}));
+    let patched = call(cluster.beside(object).patch(&object.name_any(), &Default::default(), &patch)).await;
+    patched.with_context(|| format!("can't change {}", object.name_any()))
 }

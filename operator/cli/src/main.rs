@@ -16,6 +16,7 @@ mod interrupt;
 mod launch;
 mod options;
 mod render;
+mod resume;
 mod target;
 mod task;
 mod terminal;

@@ -19,8 +19,13 @@ use crate::{Gateway, status};
 
 /// Copies the fields that outlive an object. They are stored under the names that they have in a status.
 fn carry_over(from: &AgentRunStatus, to: &mut AgentRunStatus) {
-    let AgentRunStatus { attempts, progress, start_time, isolation, result, purged, .. } = from.clone();
-    *to = AgentRunStatus { attempts, progress, start_time, isolation, result, purged, ..to.clone() };
+    let AgentRunStatus { attempts, progress, start_time, timing, isolation, result, purged, .. } = from.clone();
+    *to = AgentRunStatus { attempts, progress, start_time, timing, isolation, result, purged, ..to.clone() };
+    // A purge takes away what the score could be found from again.
+    if from.score.is_some() {
+        let AgentRunStatus { score, score_detail, judging, .. } = from.clone();
+        *to = AgentRunStatus { score, score_detail, judging, ..to.clone() };
+    }
 }
 
 /// How long the run had waited went with its old status, so its deadline is counted afresh.
@@ -138,6 +143,17 @@ mod tests {
         assert_eq!((status.waiting.is_some(), status.waits, status.inbox_read), (true, Some(3), Some(2)));
         status.set_paused(false, Timestamp::from_second(600).unwrap());
         assert_eq!(status.paused_seconds, Some(600));
+    }
+
+    #[tokio::test]
+    async fn a_runs_time_outlives_its_object_and_its_score_outlives_a_purge() {
+        let (_directory, store) = temporary().await;
+        append(&store, 0, 1, json!({"outcome": {"succeeded": true}, "clock": {"agentMs": 2017}})).await;
+        let mut status = recall(&store, &folder("a")).await.unwrap();
+        assert_eq!(status.timing.as_ref().unwrap().agent_milliseconds, Some(2017));
+        (status.score, status.score_detail, status.purged) = (Some("0".into()), Some("Wrong.".into()), Some(true));
+        keep_ending(&store, &folder("a"), &status).await.unwrap();
+        assert_eq!(recall(&store, &folder("a")).await.unwrap(), status);
     }
 
     #[tokio::test]

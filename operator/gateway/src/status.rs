@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use agentrun_crds::{
     AgentRun, AgentRunStatus, Cause, Decimal, MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Progress, RunResult, StoredFiles,
+    Timing,
 };
 use agentrun_protocol::journal::{Outcome, Stored, Summary};
 use agentrun_protocol::text;
@@ -117,6 +118,12 @@ pub fn apply(status: &mut AgentRunStatus, summary: &Summary) {
         cached_input_tokens: signed(summary.cache_read_tokens),
         cost_usd: summary.cost_usd.map(Decimal::dollars),
     };
+    // Time alone is not worth a write until the end.
+    let has_moved = status.progress.as_ref().is_none_or(|old| old.steps < progress.steps);
+    if let Some(clock) = summary.clock.as_ref().filter(|_| has_moved || summary.outcome.is_some()) {
+        let [agent_milliseconds, waiting_milliseconds] = [clock.agent_ms, clock.waiting_ms].map(signed).map(Some);
+        status.timing = Some(Timing { agent_milliseconds, waiting_milliseconds, scoring_milliseconds: None });
+    }
     // Another replica may have written a later summary.
     if status.progress.as_ref().is_none_or(|old| old.steps <= progress.steps) {
         status.progress = Some(progress);

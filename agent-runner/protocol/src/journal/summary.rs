@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Held, Isolation, Outcome};
+use super::{Clock, Event, Held, Isolation, Outcome};
 use crate::message::Usage;
 
 /// What the gateway copies to the run's status.
@@ -28,6 +28,9 @@ pub struct Summary {
     /// The id of the last message.
     #[serde(skip_serializing_if = "is_zero")]
     pub inbox_read: u32,
+    /// It needs the entries' times, so the journal's writer keeps it, and `apply` does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Clock>,
 }
 
 /// What a run needs from its inbox.

@@ -94,8 +94,7 @@ impl Args {
             return terminal::line(name).map(|()| true);
         }
         let ended = attend::batch(&cluster, &batch, &bundles).await?;
-        let Batch { plan, results, .. } = Batch::read(&cluster, &name).await?;
-        terminal::out(&super::results::table(&plan, &results))?;
+        super::results::summarise(&cluster, &Batch::read(&cluster, &name).await?)?;
         let which = if self.scorer.is_some() { "--best" } else { "--sample 0" };
         terminal::note(format!("For the files: {} {which}", cluster.command("get-files", &ended)));
         Ok(ended.state().phase == Some(Phase::Succeeded))

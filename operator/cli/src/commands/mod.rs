@@ -11,6 +11,7 @@ mod logs;
 mod purge;
 mod report;
 mod results;
+mod resume;
 mod run;
 mod trajectory;
 mod upload;
@@ -43,7 +44,9 @@ enum Command {
     Benchmark(Box<benchmark::Args>),
     /// Start many runs from the workspace that one run saved, and score them
     Fork(Box<fork::Args>),
-    /// Print a run's steps, or its program's output
+    /// Go on with a batch that was cancelled or suspended, or try its errored runs again
+    Resume(resume::Args),
+    /// Print a run's steps or its program's output, or follow a batch
     Logs(logs::Args),
     /// Fetch a finished run's outputs
     GetFiles(get_files::Args),
@@ -73,6 +76,7 @@ impl Cli {
             Command::Benchmark(args) => args.execute(flags).await?,
             Command::Fork(args) => args.execute(flags).await?,
             Command::Doctor(args) => args.execute(flags).await?,
+            Command::Resume(args) => args.execute(flags).await.map(|()| true)?,
             Command::Logs(args) => args.execute(flags).await.map(|()| true)?,
             Command::GetFiles(args) => args.execute(flags).await.map(|()| true)?,
             Command::Trajectory(args) => args.execute(flags).await.map(|()| true)?,

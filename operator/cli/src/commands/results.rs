@@ -1,16 +1,16 @@
 //! `results NAME [--format jsonl|csv]`
 
-use agentrun_batch::log::{ItemResult, Plan};
-use agentrun_batch::stats::{Estimate, Summary, usual_ks};
+use agentrun_batch::log::ItemResult;
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::batch::{self, Batch};
-use crate::cluster::Flags;
+use crate::cluster::{Cluster, Flags};
 use crate::target::batch_name;
-use crate::terminal;
+use crate::{render, terminal};
 
-const COLUMNS: [&str; 19] = [
+const EXPLAINED: usize = 3;
+const COLUMNS: [&str; 23] = [
     "id",
     "sample",
     "variant",
@@ -30,6 +30,10 @@ const COLUMNS: [&str; 19] = [
     "judgeCostUSD",
     "seconds",
     "run",
+    "agentMilliseconds",
+    "waitingMilliseconds",
+    "scoringMilliseconds",
+    "scoreDetail",
 ];
 
 #[derive(clap::Args)]
@@ -54,9 +58,11 @@ enum Format {
 
 impl Args {
     pub async fn execute(self, flags: &Flags) -> Result<()> {
-        let Batch { object, plan, results, .. } = Batch::read(&flags.connect().await?, &self.name).await?;
+        let cluster = flags.connect().await?;
+        let batch = Batch::read(&cluster, &self.name).await?;
+        let Batch { object, plan, results, .. } = &batch;
         match self.format {
-            Format::Table => terminal::out(&table(&plan, &results))?,
+            Format::Table => summarise(&cluster, &batch)?,
             Format::Jsonl => {
                 results.iter().try_for_each(|result| terminal::out(&terminal::json_line(&json!(result))))?
             }
@@ -68,10 +74,25 @@ impl Args {
             }
         }
         if results.len() < plan.units() || !object.state().is_finished() {
-            terminal::note(format!("{} of {} runs have ended. {}", results.len(), plan.units(), batch::state(&object)));
+            terminal::note(format!("{} of {} runs have ended. {}", results.len(), plan.units(), batch::state(object)));
         }
         Ok(())
     }
+}
+
+/// Prints the table, and on standard error why the first few runs that did not pass did not.
+pub fn summarise(cluster: &Cluster, batch: &Batch) -> Result<()> {
+    terminal::out(&render::table(&batch.plan, &batch.results))?;
+    let has_cause = |result: &&ItemResult| {
+        result.fault.is_some() || (result.passed == Some(false) && result.score_detail.is_some())
+    };
+    let mut explained: Vec<_> = batch.results.iter().filter(has_cause).collect();
+    explained.sort_by_key(|result| result.fault.is_none());
+    explained.iter().take(EXPLAINED).for_each(|result| terminal::progress(&render::result(&batch.plan, result)));
+    if !explained.is_empty() {
+        terminal::note(format!("For all about a run: {} --item ID", cluster.command("logs", &batch.object)));
+    }
+    Ok(())
 }
 
 /// A spreadsheet takes even quoted text for a formula, a number or a date, unless an apostrophe leads it.
@@ -96,46 +117,6 @@ fn is_converted(text: &str) -> bool {
     (word.is_empty() && !rest.is_empty()) || is_date || matches!(text.as_str(), "true" | "false")
 }
 
-pub fn table(plan: &Plan, results: &[ItemResult]) -> String {
-    let summary = |name: &String| Summary::of(results.iter().filter(|result| result.variant == *name));
-    let variants: Vec<_> = plan.variants.iter().map(|name| (name, summary(name))).collect();
-    let mut columns: Vec<Vec<String>> = Vec::new();
-    // A column with nothing to say is left out.
-    let mut add = |title: &str, value: &dyn Fn(&String, &Summary) -> Option<String>| {
-        let values: Vec<_> = variants.iter().map(|(name, summary)| value(name, summary)).collect();
-        if values.iter().any(Option::is_some) {
-            let cells = values.into_iter().map(|value| value.unwrap_or_else(|| "-".into()));
-            columns.push([title.to_owned()].into_iter().chain(cells).collect());
-        }
-    };
-    add("VARIANT", &|name, _| Some(name.clone()));
-    add("RUNS", &|_, it| Some(it.runs.to_string()));
-    add("ERRORED", &|_, it| Some(it.errored.to_string()));
-    add("SCORE (95%)", &|_, it| it.score().map(interval));
-    if let Some((base, first)) = variants.first() {
-        add(&format!("VS {base} (95%)"), &|name, it| it.minus(first).filter(|_| name != *base).map(interval));
-    }
-    for k in usual_ks(plan.samples) {
-        add(&format!("PASS@{k}"), &|_, it| it.pass_at(k).map(|found| format!("{:.3}", found.mean)));
-    }
-    add("TOKENS", &|_, it| Some(it.tokens.to_string()));
-    add("COST", &|_, it| it.cost_usd.map(|cost| format!("${cost:.4}")));
-    add("TIME/RUN", &|_, it| (it.runs > 0).then(|| format!("{:.1}s", it.seconds as f64 / it.runs as f64)));
-
-    let line = |row: usize| {
-        let padded = columns.iter().map(|cells| {
-            let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or_default();
-            format!("{:width$}  ", cells[row])
-        });
-        format!("{}\n", padded.collect::<String>().trim_end())
-    };
-    (0..=variants.len()).map(line).collect()
-}
-
-fn interval(Estimate { mean, margin, items }: Estimate) -> String {
-    format!("{mean:.3}{} (n={items})", margin.map(|margin| format!(" ± {margin:.3}")).unwrap_or_default())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,6 +126,7 @@ mod tests {
         let cases = [
             (json!("=1+1"), r#""'=1+1""#),
             (json!("\t@x"), "\"'\t@x\""),
+            (json!("=HYPERLINK(\"x\")\n+1"), "\"'=HYPERLINK(\"\"x\"\")\n+1\""),
             (json!("007"), r#""'007""#),
             (json!("é, \"b\"\n"), "\"é, \"\"b\"\"\n\""),
             (json!("True"), r#""'True""#),

@@ -1,5 +1,6 @@
 //! A run as text for people. `terminal` makes it printable.
 
+mod batch;
 mod status;
 
 use agentrun_protocol::archive::Stats;
@@ -8,6 +9,7 @@ use agentrun_protocol::message::{Question, Reply, ToolCall};
 use agentrun_protocol::text::one_line;
 use serde_json::Value;
 
+pub use self::batch::{result, table};
 pub use self::status::{Notices, ending, state};
 
 /// A fold over a journal. What the model or the sandbox wrote in a step is indented, so it can't pass for ours.

@@ -1,6 +1,7 @@
 //! Which runs a batch may have, and what its status says, as pure functions of its ledger and its live runs.
 
 use agentrun_batch::ledger::Ledger;
+use agentrun_batch::stats::mean_with_errors;
 use agentrun_crds::{AgentBatchSpec, AgentBatchStatus, Cause, Decimal, Phase, Reason};
 
 const DEFAULT_PARALLELISM: i32 = 8;
@@ -68,15 +69,19 @@ pub fn standing(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> (Phase, 
     // Cancelled runs are recorded as errors, and may have been the last ones.
     let was_cut_short = spec.cancel == Some(true) && errored > 0;
     if ledger.open().next().is_none() && !was_cut_short {
+        let (sum, scored) = (ledger.totals.score_sum, ledger.totals.scored);
+        let range = mean_with_errors(sum / scored as f64, scored, errored);
+        let range = range.map(|range| format!(" With them, the mean would be within {range}.")).unwrap_or_default();
         if errored <= spec.max_errors.unwrap_or(0).unsigned_abs().into() {
             return (
                 Phase::Succeeded,
-                Cause::new(Reason::Completed, format!("Every run has ended, {errored} of {finished} in error.")),
+                Cause::new(Reason::Completed, format!("Every run has ended, {errored} of {finished} in error.{range}")),
             );
         }
         let last = ledger.last_error.as_deref().unwrap_or_default();
         let message = format!(
-            "{errored} of {finished} runs errored, more than maxErrors allows. Raise spec.retries to try them again. The last was {last}"
+            "{errored} of {finished} runs errored, more than spec.maxErrors allows.{range} If the cause has passed, \
+             raise spec.retries to try them again. The last was {last}"
         );
         return (Phase::Failed, Cause::new(Reason::TooManyErrors, message));
     }

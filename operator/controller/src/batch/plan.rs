@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use agentrun_batch::dataset::{Identifier, Item, MAX_UNITS, NO_ITEMS, Rows};
 use agentrun_batch::log::{Page, Plan};
-use agentrun_crds::{AgentBatch, AgentBatchSpec, AgentRun, Dataset, Reason};
+use agentrun_crds::{AgentBatch, AgentBatchSpec, AgentRun, Dataset, Reason, check_fields};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use tokio::runtime::Handle;
@@ -28,6 +28,9 @@ pub fn path(parent: &Parent, sha256: &str) -> String {
 }
 
 pub async fn make(context: &Context, batch: &AgentBatch, parent: &Parent) -> Result<Plan, Hindrance> {
+    // The API server can't look into a variant's patch.
+    check_fields(&serde_json::json!({"kind": "AgentBatch", "spec": {"variants": batch.spec.variants}}))
+        .map_err(|fault| Hindrance::blocked(Reason::InvalidSpec, format!("A variant was refused: {fault}.")))?;
     // Each takes a core, and memory for a million ids.
     static AT_ONCE: Semaphore = Semaphore::const_new(2);
     let _turn = AT_ONCE.acquire().await;

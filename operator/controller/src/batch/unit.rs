@@ -110,6 +110,8 @@ pub fn result(run: &AgentRun, about: ItemResult) -> ItemResult {
         .as_ref()
         .zip(status.completion_time.as_ref())
         .map(|(start, end)| end.0.duration_since(start.0));
+    let timing = status.timing.clone().unwrap_or_default();
+    let agent_milliseconds = timing.agent_milliseconds.map(i64::unsigned_abs);
     ItemResult {
         run: run.name_any(),
         succeeded: ended.succeeded,
@@ -119,14 +121,18 @@ pub fn result(run: &AgentRun, about: ItemResult) -> ItemResult {
         answer_truncated: ended.answer_truncated == Some(true),
         fault,
         score,
-        passed: status.conditions.iter().find(|c| c.type_ == "Passed" && score.is_some()).map(|c| c.status == "True"),
+        passed: run.passed(),
+        score_detail: status.score_detail.clone(),
         steps: progress.steps.unsigned_abs().into(),
         input_tokens: progress.input_tokens.unsigned_abs(),
         output_tokens: progress.output_tokens.unsigned_abs(),
         cost_usd: progress.cost_usd.map(|cost| cost.0),
         judge_tokens: status.judging.as_ref().map_or(0, |spent| spent.total_tokens.unsigned_abs()),
         judge_cost_usd: status.judging.as_ref().and_then(|spent| Some(spent.cost_usd?.0)),
-        seconds: took.unwrap_or_default().as_secs().unsigned_abs(),
+        seconds: agent_milliseconds.map_or(took.unwrap_or_default().as_secs().unsigned_abs(), |own| (own + 500) / 1000),
+        agent_milliseconds,
+        waiting_milliseconds: timing.waiting_milliseconds.map(i64::unsigned_abs),
+        scoring_milliseconds: timing.scoring_milliseconds.map(i64::unsigned_abs),
         outputs_attempt: ended.outputs.map(|stored| stored.attempt.unsigned_abs()),
         ..about
     }

@@ -16,21 +16,22 @@ use std::path::PathBuf;
 use agentrun_crds::{AgentBatch, Phase};
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::ResourceExt;
-use kube::api::Patch;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::batch::{self, Batch, lacks_dataset};
-use crate::cluster::{Cluster, Flags, call};
+use crate::cluster::{Cluster, Flags};
 use crate::documents::local_path;
 use crate::options::judge::JudgeFlags;
 use crate::options::model::ModelFlags;
 use crate::options::sandbox::{LimitFlags, SandboxFlags};
 use crate::options::{Variables, environment};
 use crate::target::batch_name;
-use crate::{attend, follow, interrupt, launch, terminal};
+use crate::{attend, follow, interrupt, launch, resume, terminal};
 
 #[derive(clap::Args)]
-#[command(after_help = "Flags may be spelt with _ or -. Ctrl-C suspends the batch, and --resume goes on with it.")]
+#[command(
+    after_help = "Flags may be spelt with _ or -. Ctrl-C suspends a batch that this command set going, and --resume goes on with it."
+)]
 #[command(mut_arg("temperature", |flag| flag.help("The temperature [env: LLM_TEMPERATURE] [default: 1.0]")))]
 #[command(mut_arg("max_token_limit", |flag| flag.help("The conversation's size at which a run stops [default: 65536]")))]
 #[command(mut_arg("max_tokens_per_call", |flag| flag.help("The most tokens in one reply in a sandbox [default: 65536]")))]
@@ -74,27 +75,28 @@ fn workers(text: &str) -> Result<i32, String> {
 impl Args {
     /// Whether every row has a score.
     pub async fn execute(self, flags: &Flags) -> Result<bool> {
-        let (cluster, (batch, bundles)) = match &self.resume {
+        let (cluster, (batch, bundles), is_ours) = match &self.resume {
             Some(name) => {
                 let cluster = flags.connect().await?;
-                let batch = self.rejoin(&cluster, name).await?;
-                (cluster, (batch, Vec::new()))
+                let (batch, is_woken) = self.rejoin(&cluster, name).await?;
+                (cluster, (batch, Vec::new()), is_woken)
             }
             None => {
                 // Whatever can be found wrong on this machine is found before anything is created.
                 let draft = start::Draft::new(&self, &environment).await?;
                 let cluster = flags.connect().await?;
                 let created = draft.create(&cluster).await?;
-                (cluster, created)
+                (cluster, created, true)
             }
         };
         let name = batch.name_any();
-        let resume = format!("kubectl agentrun benchmark -n {} --resume {name}", cluster.namespace());
+        let resume = format!("kubectl agentrun benchmark{} --resume {name}", cluster.scope(&batch));
         let (interrupted, going) = interrupt::listen()?;
         let uploaded = attend::upload(&cluster, &batch, &bundles, &interrupted).await;
-        if uploaded.is_err() || interrupted.is_cancelled() {
+        if uploaded.is_err() || (interrupted.is_cancelled() && !bundles.is_empty()) {
             // Its files go with this process, so it would wait for ever.
             launch::cancel(&cluster, &batch).await?;
+            terminal::note(resume::afresh(&cluster, &batch));
             return Err(uploaded
                 .err()
                 .unwrap_or_else(|| anyhow!("interrupted"))
@@ -109,8 +111,10 @@ impl Args {
             return terminal::line(name).map(|()| true);
         }
         let ended = interrupted.run_until_cancelled(attend::to_end(&cluster, &batch, &bundles)).await.transpose()?;
-        if ended.is_none() {
-            steer(&cluster, &batch, json!({"suspend": true})).await?;
+        if ended.is_none() && !is_ours {
+            terminal::note(format!("Stopped watching. {name} goes on. To rejoin it: {resume}"));
+        } else if ended.is_none() {
+            launch::steer(&cluster, &batch, json!({"suspend": true})).await?;
             terminal::note(format!(
                 "Suspended: runs that have started finish, and no others start. To go on: {resume}"
             ));
@@ -120,10 +124,10 @@ impl Args {
         let batch = Batch::read(&cluster, &name).await?;
         let written = output::write(&batch, &self.output_dir, self.save_litellm_response).await;
         written.with_context(|| format!("the results are safe in the cluster; to fetch them again: {resume}"))?;
-        terminal::out(&super::results::table(&batch.plan, &batch.results))?;
+        super::results::summarise(&cluster, &batch)?;
         if batch.results.iter().any(|result| result.fault.is_some()) {
             terminal::note(format!(
-                "Errored rows are left out of the mean. To try them again: {resume} --retry-errors"
+                "Errored rows are left out of the mean. If their cause has passed, try them again: {resume} --retry-errors"
             ));
         }
         Ok(batch.object.state().phase == Some(Phase::Succeeded))
@@ -134,7 +138,8 @@ impl Args {
         chosen.unwrap_or(Ok(1)).map_err(|error| anyhow!("LLM_NUM_WORKERS: {error}"))
     }
 
-    async fn rejoin(&self, cluster: &Cluster, name: &str) -> Result<AgentBatch> {
+    /// The batch, and whether this has set it going.
+    async fn rejoin(&self, cluster: &Cluster, name: &str) -> Result<(AgentBatch, bool)> {
         let batch = cluster.batch(name).await?;
         output::Record::of(&batch)?;
         ensure!(
@@ -147,17 +152,16 @@ impl Args {
         }
         changes.extend(self.num_workers.map(|workers| ("parallelism".into(), workers.into())));
         if self.retry_errors && batch.state().errored.unwrap_or(0) > 0 {
-            ensure!(batch.spec.cancel != Some(true), "{name} was cancelled, so it can't try anything again");
+            ensure!(
+                batch.spec.cancel != Some(true),
+                "{name} was cancelled. To undo that: {}",
+                cluster.command("resume", &batch)
+            );
             ensure!(batch.has_ended(), "errors can be tried again once {name} has ended. {}", batch::state(&batch));
             changes.insert("retries".into(), (batch.spec.retries.unwrap_or(0) + 1).into());
         }
+        let is_woken = changes.contains_key("suspend") || changes.contains_key("retries");
         // Someone who may only read can still fetch the files.
-        if changes.is_empty() { Ok(batch) } else { steer(cluster, &batch, changes.into()).await }
+        Ok((if changes.is_empty() { batch } else { launch::steer(cluster, &batch, changes.into()).await? }, is_woken))
     }
-}
-
-async fn steer(cluster: &Cluster, batch: &AgentBatch, spec: Value) -> Result<AgentBatch> {
-    let (name, patch) = (batch.name_any(), Patch::Merge(json!({"metadata": {"uid": batch.uid()}, "spec": spec})));
-    let patched = call(cluster.batches().patch(&name, &Default::default(), &patch)).await;
-    patched.with_context(|| format!("can't change {name}"))
 }

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use agentrun_batch::log::ItemResult;
-use agentrun_batch::stats::{Estimate, Summary};
+use agentrun_batch::stats::{Estimate, Span, Summary, mean, mean_with_errors};
 use agentrun_crds::AgentBatch;
 use agentrun_protocol::journal::Entry;
 use agentrun_protocol::text::printable;
@@ -107,6 +107,7 @@ pub fn row(problem: &Problem, result: &ItemResult, journal: &[Entry]) -> Value {
         "ground_truth": problem.ground_truth,
         "reason": result.reason,
         "error": result.fault.map(|_| &result.message),
+        "score_detail": result.score_detail,
         "item": result.id,
         "sample": result.sample,
     })
@@ -122,6 +123,7 @@ fn log(id: &str, row: &Value, journal: &[Entry]) -> String {
         ("Ground Truth", &row["ground_truth"]),
         ("Ending", &row["reason"]),
         ("Score", &row["reward"]),
+        ("Score Detail", &row["score_detail"]),
         ("ERROR", &row["error"]),
     ];
     // Further lines are indented, so that an answer can't pass for a score.
@@ -141,18 +143,27 @@ pub fn summary(batch: &AgentBatch, record: &Record, mode: &str, results: &[ItemR
     let mut endings = BTreeMap::<_, usize>::new();
     rows().for_each(|result| *endings.entry(&result.reason).or_default() += 1);
     let end = status.completion_time.as_ref().map_or_else(Timestamp::now, |time| time.0);
-    let estimate = |it: Estimate| json!({"mean": it.mean, "margin_95": it.margin, "problems": it.items});
+    let ends = |span: Span| [span.low, span.high];
+    let estimate = |found: Option<Estimate>, with_errors: Option<Span>| {
+        found.map(|it| {
+            json!({"mean": it.mean, "interval_95": ends(it.interval), "margin_95": it.margin(), "problems": it.items,
+                   "with_errors": with_errors.map(ends)})
+        })
+    };
+    let (mean, sandbox, plain) = (mean(scores.iter().copied()), of(SANDBOX), of(PLAIN));
+    let with_errors = mean.and_then(|mean| mean_with_errors(mean, scores.len() as u64, own.errored as u64));
     let mut config = record.config.clone();
     config["mode"] = json!(mode);
     json!({
         "config": config,
         "task": record.task,
         "total": own.runs,
-        "mean_score": (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64),
+        "mean_score": mean,
+        "mean_score_with_errors": with_errors.map(ends),
         "num_errors": own.errored,
         "elapsed_time_seconds": status.start_time.as_ref().map(|start| end.duration_since(start.0).as_secs_f64()),
-        "score": own.score().map(estimate),
-        "sandbox_minus_llm": of(SANDBOX).minus(&of(PLAIN)).map(estimate),
+        "score": estimate(own.score(), own.score_with_errors()),
+        "sandbox_minus_llm": estimate(sandbox.minus(&plain), sandbox.minus_with_errors(&plain)),
         "endings": endings,
         "total_tokens": own.tokens,
         "cost_usd": own.cost_usd,

@@ -311,5 +311,8 @@ fn an_errored_row_is_in_neither_the_mean_nor_the_paired_difference() {
     let record = output::Record { task: "quiz".into(), config: json!({}), differences: [].into() };
     let summary = output::summary(&AgentBatch::default(), &record, SANDBOX, &results);
     assert_eq!(json!([summary["total"], summary["num_errors"], summary["mean_score"]]), json!([2, 1, 1.0]));
-    assert_eq!(summary["sandbox_minus_llm"], json!({"mean": 1.0, "margin_95": null, "problems": 1}));
+    assert_eq!(summary["mean_score_with_errors"], json!([0.5, 1.0]));
+    let paired = &summary["sandbox_minus_llm"];
+    assert_eq!(json!([paired["mean"], paired["problems"], paired["interval_95"][1]]), json!([1.0, 1, 1.0]));
+    assert!(paired["interval_95"][0].as_f64().unwrap() < 0.0 && paired["margin_95"].as_f64().unwrap() > 1.0);
 }

@@ -2,7 +2,7 @@
 
 use agentrun_batch::dataset::Item;
 use agentrun_batch::log::{ItemResult, Plan};
-use agentrun_batch::stats::{Estimate, Summary, usual_ks};
+use agentrun_batch::stats::{Estimate, Span, Summary, usual_ks};
 use agentrun_crds::AgentBatch;
 use agentrun_protocol::text::{one_line, prefix};
 use serde_json::{Value, json};
@@ -53,9 +53,13 @@ pub fn overview(object: &AgentBatch, plan: &Plan, results: &[ItemResult], items:
 fn variants(plan: &Plan, results: &[ItemResult]) -> Value {
     let summary = |name: &String| Summary::of(results.iter().filter(|result| result.variant == *name));
     let summaries: Vec<_> = plan.variants.iter().map(summary).collect();
-    let estimate = |Estimate { mean, margin, items }| json!({"mean": mean, "margin": margin, "items": items});
+    let estimate = |found: Option<Estimate>, with_errors: Option<Span>| {
+        let Estimate { mean, interval, items } = found?;
+        Some(json!({"mean": mean, "interval": span(interval), "withErrors": with_errors.map(span), "items": items}))
+    };
     let variant = |(number, summary): (usize, &Summary)| {
-        let pass_at = usual_ks(plan.samples).map(|k| json!({"k": k, "estimate": summary.pass_at(k).map(estimate)}));
+        let pass_at = usual_ks(plan.samples).map(|k| json!({"k": k, "mean": summary.pass_at(k)}));
+        let difference = estimate(summary.minus(&summaries[0]), summary.minus_with_errors(&summaries[0]));
         json!({
             "name": plan.variants[number],
             "runs": summary.runs,
@@ -63,12 +67,18 @@ fn variants(plan: &Plan, results: &[ItemResult]) -> Value {
             "tokens": summary.tokens,
             "costUsd": summary.cost_usd,
             "seconds": summary.seconds,
-            "score": summary.score().map(estimate),
-            "difference": summary.minus(&summaries[0]).filter(|_| number > 0).map(estimate),
+            "waitingSeconds": summary.waiting_seconds,
+            "scoringSeconds": summary.scoring_seconds,
+            "score": estimate(summary.score(), summary.score_with_errors()),
+            "difference": difference.filter(|_| number > 0),
             "passAt": pass_at.collect::<Value>(),
         })
     };
     summaries.iter().enumerate().map(variant).collect()
+}
+
+fn span(span: Span) -> Value {
+    json!({"low": span.low, "high": span.high, "text": span.to_string()})
 }
 
 /// The longest text among an item's fields, which is the question as a rule. Prompts would all begin alike.
@@ -85,6 +95,8 @@ fn cell(plan: &Plan, result: &ItemResult, number: usize) -> Value {
     let mut cell = standing_in_batch(result);
     cell["answer"] = json!(result.answer.as_deref().map(row_text));
     cell["message"] = json!(row_text(&result.message));
+    // The run's own part of the page has it.
+    cell["scoreDetail"] = Value::Null;
     cell["number"] = json!(number);
     cell["variant"] = json!(plan.locate(result.unit).2);
     cell["sample"] = json!(result.sample);

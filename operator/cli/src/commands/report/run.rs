@@ -39,15 +39,18 @@ impl Stored {
 /// How a run stands, from its object.
 pub fn standing(run: &AgentRun) -> Value {
     let status = run.state();
-    let passed = status.conditions.iter().any(|it| it.type_ == "Passed" && it.status == "True");
     let outcome = match status.phase {
         _ if !status.is_finished() => "unfinished",
-        _ if status.score.is_some() && passed => "passed",
+        _ if run.passed() == Some(true) => "passed",
         _ if status.score.is_some() => "missed",
         Some(Phase::Succeeded) => "succeeded",
         _ => "failed",
     };
     let span = status.start_time.as_ref().zip(status.completion_time.as_ref());
+    let whole = span.map(|(start, end)| end.0.duration_since(start.0).as_secs_f64());
+    let timing = status.timing.clone().unwrap_or_default();
+    let [own, waiting, scoring] = [timing.agent_milliseconds, timing.waiting_milliseconds, timing.scoring_milliseconds]
+        .map(|took| took.map(|took| took as f64 / 1000.0));
     json!({
         "name": run.name_any(),
         "outcome": outcome,
@@ -56,7 +59,10 @@ pub fn standing(run: &AgentRun) -> Value {
         "answer": export::answer(run, &[]),
         "score": status.score.as_ref().and_then(|score| score.parse::<f64>().ok()),
         "scoreError": status.score_error.as_ref().map(|cause| &cause.message),
-        "seconds": span.map(|(start, end)| end.0.duration_since(start.0).as_secs_f64()),
+        "scoreDetail": status.score_detail,
+        "seconds": own.or(whole),
+        "waitingSeconds": waiting,
+        "scoringSeconds": scoring,
     })
 }
 
@@ -69,10 +75,12 @@ pub fn standing_in_batch(result: &ItemResult) -> Value {
         (None, None) if result.succeeded => "succeeded",
         (None, None) => "failed",
     };
-    let ItemResult { run, reason, message, answer, score, seconds, .. } = result;
+    let ItemResult { run, reason, message, answer, score, score_detail, .. } = result;
     json!({
         "name": run, "outcome": outcome, "reason": reason, "message": message, "answer": answer,
-        "score": score.filter(|_| result.fault.is_none()), "seconds": seconds,
+        "score": score.filter(|_| result.fault.is_none()), "scoreDetail": score_detail,
+        "seconds": result.agent_seconds(),
+        "waitingSeconds": result.waiting_seconds(), "scoringSeconds": result.scoring_seconds(),
     })
 }
 

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use agentrun_crds::{AgentBatch, AgentRun, ModelEndpoint, SandboxProfile, uploads_in};
+use agentrun_crds::{AgentBatch, AgentRun, ModelEndpoint, SandboxProfile, check_fields, uploads_in};
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
-use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
+use super::stage::{Stage, Subject};
 use crate::bundle::Bundle;
 use crate::cluster::{Cluster, call, object_name, refusal};
 use crate::{documents, terminal};
@@ -21,30 +22,6 @@ const CONFLICT: &str = ", which another tool has changed. Put the cluster's valu
 pub struct Manifest {
     /// With the runs and batches last, so that they wait for nothing.
     objects: Vec<(ApiResource, Value)>,
-}
-
-/// What is followed to its end.
-pub enum Stage {
-    Run(Box<AgentRun>),
-    Batch(Box<AgentBatch>),
-}
-
-impl Stage {
-    /// As the other commands take it.
-    pub fn name(&self) -> String {
-        match self {
-            Self::Run(run) => run.name_any(),
-            Self::Batch(batch) => format!("abatch/{}", batch.name_any()),
-        }
-    }
-
-    fn of(resource: &ApiResource, object: Value) -> serde_json::Result<Option<Self>> {
-        Ok(match resource.kind.as_str() {
-            "AgentRun" => Some(Self::Run(serde_json::from_value(object)?)),
-            "AgentBatch" => Some(Self::Batch(serde_json::from_value(object)?)),
-            _ => None,
-        })
-    }
 }
 
 fn is_stage(resource: &ApiResource) -> bool {
@@ -83,6 +60,7 @@ impl Manifest {
                 "kind {other:?} is not one of AgentRun, AgentBatch, ModelEndpoint, SandboxProfile, ConfigMap and Secret: use kubectl apply for it"
             ),
         };
+        check_fields(&object).map_err(anyhow::Error::msg)?;
         ensure!(object["apiVersion"] == resource.api_version, "its apiVersion must be {}", resource.api_version);
         let metadata = &object["metadata"];
         let generated = metadata["generateName"].as_str().map(|prefix| format!("{prefix}0"));
@@ -93,7 +71,7 @@ impl Manifest {
         if let Some((own, asked)) = metadata["namespace"].as_str().zip(namespace) {
             ensure!(own == asked, "it is in namespace {own}, but --namespace says {asked}");
         }
-        Stage::of(&resource, object.clone()).with_context(|| format!("{} {name}", resource.kind))?;
+        Subject::of(&resource.kind, object.clone()).with_context(|| format!("{} {name}", resource.kind))?;
         self.objects.push((resource, object));
         Ok(())
     }
@@ -133,6 +111,14 @@ impl Manifest {
         Ok(())
     }
 
+    pub fn is_scored(&self) -> bool {
+        self.objects.iter().any(|(_, object)| {
+            let spec = &object["spec"];
+            let patches = spec["variants"].as_array().into_iter().flatten().map(|variant| &variant["patch"]);
+            [spec, &spec["template"]].into_iter().chain(patches).any(|spec| spec["score"].is_object())
+        })
+    }
+
     pub fn print(&self) -> Result<()> {
         for (resource, object) in &self.objects {
             if resource.kind == "Secret" {
@@ -155,12 +141,16 @@ impl Manifest {
             }
         }
         let params = PatchParams::apply(FIELD_MANAGER).validation_strict();
-        self.send(cluster, &params.clone().dry_run()).await?;
-        self.send(cluster, &params).await
+        let tried = self.send(cluster, &params.clone().dry_run()).await?;
+        let applied = self.send(cluster, &params).await?.into_iter().zip(tried);
+        // An object that did not exist gets one UID in the trial, and another when it is created.
+        Ok(applied
+            .map(|(subject, tried)| Stage { is_ours: subject.metadata().uid != tried.metadata().uid, subject })
+            .collect())
     }
 
-    async fn send(&self, cluster: &Cluster, params: &PatchParams) -> Result<Vec<Stage>> {
-        let mut stages = Vec::new();
+    async fn send(&self, cluster: &Cluster, params: &PatchParams) -> Result<Vec<Subject>> {
+        let mut subjects = Vec::new();
         for (resource, object) in &self.objects {
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
             let namespace = object["metadata"]["namespace"].as_str().unwrap_or(cluster.namespace());
@@ -168,9 +158,9 @@ impl Manifest {
             let applied = call(api.patch(name, params, &Patch::Apply(object))).await;
             let hint = if applied.as_ref().err().and_then(refusal) == Some(409) { CONFLICT } else { "" };
             let applied = applied.with_context(|| format!("can't apply {} {name}{hint}", resource.kind))?;
-            stages.extend(Stage::of(resource, json!(applied))?);
+            subjects.extend(Subject::of(&resource.kind, json!(applied))?);
         }
-        Ok(stages)
+        Ok(subjects)
     }
 }
 
@@ -216,6 +206,10 @@ mod tests {
             ("kind: Pod", "use kubectl apply"),
             ("{kind: Secret, apiVersion: v1, metadata: {name: ../x}}", "lower-case"),
             (RUN, "--namespace says two"),
+            (
+                &RUN.replace("command", "promt"),
+                r#"object 1: there is no field "spec.promt": the nearest is spec.prompt"#,
+            ),
         ] {
             let error = format!("{:#}", Manifest::parse(text, Some("two")).err().unwrap());
             assert!(error.contains(expected), "{error}");

@@ -2,20 +2,22 @@
 
 mod manifest;
 mod results;
+mod stage;
 mod steps;
 
 use std::path::PathBuf;
 
 use agentrun_crds::{AgentBatch, AgentRun, AgentRunSpec, Phase};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
-use self::manifest::{Manifest, Stage};
+use self::manifest::Manifest;
+use self::stage::{Stage, Subject};
 use crate::batch::Batch;
 use crate::bundle::Bundle;
-use crate::cluster::{Cluster, Flags, call, object_name};
+use crate::cluster::{Cluster, Flags, object_name};
 use crate::dataset::Source;
 use crate::documents::local_path;
 use crate::options::environment;
@@ -59,6 +61,9 @@ pub struct Args {
     /// Print the run's name and leave, once its files are uploaded
     #[arg(long)]
     detach: bool,
+    /// Exit with 0 only if every run that the manifest scores has passed
+    #[arg(long, requires = "filename", conflicts_with = "detach")]
+    require_pass: bool,
     #[command(flatten)]
     task: TaskFlags,
 }
@@ -85,6 +90,8 @@ impl Args {
                 (Plan::Task(task.into()), bundles)
             }
         };
+        let is_scored = matches!(&plan, Plan::Manifest(manifest) if manifest.is_scored());
+        ensure!(is_scored || !self.require_pass, "--require-pass needs -f and a run or a batch that has a score");
         if let Some(source) = &self.dataset {
             let Plan::Manifest(manifest) = &mut plan else { bail!("--dataset needs -f and a file with an AgentBatch") };
             let bundle = source.bundle().await?;
@@ -105,20 +112,15 @@ impl Args {
         let (interrupted, going) = interrupt::listen()?;
         let stages = match plan {
             Plan::Task(task) => {
-                vec![Stage::Run(launch::create(&cluster, task.run, task.api_key.as_deref()).await?.into())]
+                let run = launch::create(&cluster, task.run, task.api_key.as_deref()).await?;
+                vec![Stage { subject: Subject::Run(run.into()), is_ours: true }]
             }
             Plan::Manifest(manifest) => manifest.apply(&cluster).await?,
         };
-        for stage in &stages {
-            let (kind, name, namespace) = match stage {
-                Stage::Run(run) => ("AgentRun", run.name_any(), run.namespace()),
-                Stage::Batch(batch) => ("AgentBatch", batch.name_any(), batch.namespace()),
-            };
-            terminal::note(format!("{kind} {name} in namespace {}", namespace.unwrap_or_default()));
-        }
+        stages.iter().for_each(|stage| terminal::note(stage.introduction()));
         tokio::select! {
             biased;
-            Err(error) = cancel_when(&interrupted, going, &cluster, &stages) => Err(error),
+            Err(error) = stage::wind_up(&interrupted, going, &cluster, &stages) => Err(error),
             outcome = self.attend(&cluster, &stages, &bundles, &interrupted, started) => outcome,
         }
     }
@@ -142,9 +144,9 @@ impl Args {
     ) -> Result<bool> {
         let uploads = async {
             for (stage, bundle) in stages.iter().flat_map(|stage| bundles.iter().map(move |bundle| (stage, bundle))) {
-                let sent = match stage {
-                    Stage::Run(run) => bundle.send(cluster, run).await,
-                    Stage::Batch(batch) => bundle.send_to_batch(cluster, batch).await,
+                let sent = match &stage.subject {
+                    Subject::Run(run) => bundle.send(cluster, run).await,
+                    Subject::Batch(batch) => bundle.send_to_batch(cluster, batch).await,
                 };
                 sent.with_context(|| format!("{} still waits", stage.name()))?;
             }
@@ -156,11 +158,17 @@ impl Args {
         }
         let mut succeeded = true;
         for stage in stages {
-            succeeded &= match stage {
-                Stage::Run(run) => self.follow(cluster, run, started).await.with_context(|| {
-                    format!("lost track of {}; `logs` and `get-files` can pick it up", run.name_any())
-                })?,
-                Stage::Batch(batch) => follow_batch(cluster, batch, bundles).await?,
+            let follow = async {
+                match &stage.subject {
+                    Subject::Run(run) => self.follow(cluster, run, started).await.with_context(|| {
+                        format!("lost track of {}; `logs` and `get-files` can pick it up", run.name_any())
+                    }),
+                    Subject::Batch(batch) => self.follow_batch(cluster, batch, bundles).await,
+                }
+            };
+            succeeded &= match stage.is_ours {
+                true => follow.await?,
+                false => interrupted.run_until_cancelled(follow).await.unwrap_or(Ok(false))?,
             };
         }
         Ok(succeeded)
@@ -176,37 +184,20 @@ impl Args {
         if let Some(answer) = export::answer(&run, &journal) {
             terminal::line(answer.strip_suffix('\n').unwrap_or(answer))?;
         }
+        if self.require_pass && run.spec.score.is_some() {
+            return Ok(run.passed() == Some(true));
+        }
         Ok(run.state().phase == Some(Phase::Succeeded))
     }
-}
 
-async fn follow_batch(cluster: &Cluster, batch: &AgentBatch, sent: &[Bundle]) -> Result<bool> {
-    let ended = attend::to_end(cluster, batch, sent).await?;
-    let succeeded = ended.state().phase == Some(Phase::Succeeded);
-    if ended.state().total.is_some() && !ended.state().is_purged() {
-        let Batch { plan, results, .. } = Batch::of(cluster, ended).await?;
-        terminal::out(&super::results::table(&plan, &results))?;
-        terminal::note(format!("For the answers and files: {} --all", cluster.command("get-files", batch)));
+    async fn follow_batch(&self, cluster: &Cluster, batch: &AgentBatch, sent: &[Bundle]) -> Result<bool> {
+        let ended = attend::to_end(cluster, batch, sent).await?;
+        let status = ended.state().clone();
+        if status.total.is_some() && !status.is_purged() {
+            super::results::summarise(cluster, &Batch::of(cluster, ended).await?)?;
+            terminal::note(format!("For the answers and files: {} --all", cluster.command("get-files", batch)));
+        }
+        let all_passed = status.passed == status.scored && status.errored.unwrap_or(0) == 0;
+        Ok(status.phase == Some(Phase::Succeeded) && (all_passed || !self.require_pass))
     }
-    Ok(succeeded)
-}
-
-async fn cancel_when(
-    interrupted: &CancellationToken,
-    going: DropGuard,
-    cluster: &Cluster,
-    stages: &[Stage],
-) -> Result<()> {
-    interrupted.cancelled().await;
-    terminal::note("Cancelling, and then fetching the outputs. Press Ctrl-C again to leave without them.");
-    let cancel = async |stage: &Stage| match stage {
-        Stage::Run(run) => launch::cancel(cluster, &**run).await,
-        // A batch that has ended could no longer retry its errors.
-        Stage::Batch(batch) => match call(cluster.beside(&**batch).get(&batch.name_any())).await {
-            Ok(now) if now.has_ended() => Ok(()),
-            _ => launch::cancel(cluster, &**batch).await,
-        },
-    };
-    let cancelled = futures::future::join_all(stages.iter().map(cancel)).await;
-    cancelled.into_iter().collect::<Result<()>>().map(|()| drop(going))
 }

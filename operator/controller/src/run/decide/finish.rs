@@ -17,6 +17,7 @@ use crate::score;
 pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -> Step {
     status.waiting = None;
     if score::is_due(&seen.run).is_some() {
+        status.start_scoring(seen.now);
         status.judging = seen.scoring.as_ref().and_then(|scoring| scoring.spent.clone());
         match seen.scoring.clone().map(|scoring| scoring.verdict) {
             Some(Ok(value)) => status.score = Some(value.to_string()),
@@ -31,6 +32,7 @@ pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -
             None => return Step::Rest,
         }
     }
+    status.end_scoring(seen.now);
     let phase = if result.succeeded { Phase::Succeeded } else { Phase::Failed };
     show(status, phase, Cause::new(result.reason, result.message));
     let completed = status.completion_time.get_or_insert_with(|| stamp(seen.now)).clone();

@@ -86,7 +86,9 @@ fn object(spec: Value, status: Value) -> AgentRun {
 pub fn eventful() -> (AgentRun, Stored) {
     let spec = json!({"prompt": "Plot.", "model": {"name": "m"}, "score": {"method": "Exact", "expected": "May"}});
     let status = json!({"phase": "Succeeded", "reason": "Submitted", "message": "It answered.", "score": "0",
-                        "startTime": "2026-01-01T00:00:00Z", "completionTime": "2026-01-01T00:01:05Z"});
+                        "scoreDetail": "March is not May.",
+                        "timing": {"agentMilliseconds": 65_000, "waitingMilliseconds": 2500, "scoringMilliseconds": 40},
+                        "startTime": "2026-01-01T00:00:00Z", "completionTime": "2026-01-01T00:01:08Z"});
     (object(spec, status), everything(|text| text))
 }
 
@@ -133,7 +135,8 @@ pub fn large_batch(items: usize) -> (Page, Value) {
             passed: (!errored).then_some(passed),
             input_tokens: (900 + item + 4000 * variant) as u64,
             cost_usd: Some(0.002),
-            seconds: (2 + item % 7 + 9 * variant) as u64,
+            agent_milliseconds: Some((2000 + item % 7 * 1000 + 9000 * variant) as u64),
+            waiting_milliseconds: Some(350),
             ..ItemResult::default()
         }
     };
@@ -162,7 +165,7 @@ pub fn hostile_batch() -> (Page, Value) {
     let plan = Plan { items: 1, samples: 3, variants: vec![HOSTILE.into()], ..Plan::default() };
     let result = |unit| {
         from(json!({"unit": unit, "sample": unit, "id": HOSTILE, "variant": HOSTILE, "run": HOSTILE, "reason": HOSTILE,
-                    "message": HOSTILE, "answer": HOSTILE, "score": 1, "passed": true}))
+                    "message": HOSTILE, "answer": HOSTILE, "scoreDetail": HOSTILE, "score": 1, "passed": true}))
     };
     let spec =
         json!({"prompt": HOSTILE, "model": {"name": HOSTILE}, "score": {"method": "Exact", "expected": HOSTILE}});

@@ -1,9 +1,12 @@
 // Which rows of a batch are shown, and in what order.
 
-/** @param {Cell[]} runs @returns {number | null} */
+/**
+ * It is rounded, so that means that are equal on paper are equal here.
+ * @param {Cell[]} runs @returns {number | null}
+ */
 export function meanScore(runs) {
   const scores = runs.flatMap(({ score }) => (score === null ? [] : [score]));
-  return scores.length ? scores.reduce((a, b) => a + b) / scores.length : null;
+  return scores.length ? Number((scores.reduce((a, b) => a + b) / scores.length).toFixed(12)) : null;
 }
 
 /** @param {Row} row @param {number[]} variants */

@@ -17,7 +17,7 @@ export function runView(run, commandFor) {
   }
   const nothing =
     !timeline.element.firstChild && card("Nothing was recorded", run.prompt && block("prose", run.prompt));
-  const side = [answerCard(run), timeCard(timeline), deniedCard(run), outputsCard(run, commandFor)];
+  const side = [answerCard(run), scorerCard(run), timeCard(timeline), deniedCard(run), outputsCard(run, commandFor)];
   return [
     run.outcome === "unfinished" && notice("This run had not ended when the page was made."),
     run.scoreError && notice(`There is no score: ${run.scoreError}`),
@@ -28,13 +28,15 @@ export function runView(run, commandFor) {
 }
 
 /** @param {Run} run */
-function runTiles({ score, totals, model, seconds, pods }) {
+function runTiles({ score, totals, model, seconds, waitingSeconds, scoringSeconds, pods }) {
   const { steps, inputTokens, outputTokens, cacheReadTokens, costUsd, isolation } = totals;
   const cached = cacheReadTokens > 0 && `${compact(cacheReadTokens)} cached`;
   return tiles([
     score !== null && ["Score", number(score)],
     (steps > 0 || !!model) && ["Steps", number(steps), model ?? false],
     seconds !== null && ["Time", duration(seconds), pods > 1 && `in ${count(pods, "pod")}`],
+    waitingSeconds !== null && ["Waiting", duration(waitingSeconds)],
+    scoringSeconds !== null && ["Scoring", duration(scoringSeconds)],
     steps > 0 && ["Tokens in", compact(inputTokens), cached],
     steps > 0 && ["Tokens out", compact(outputTokens)],
     costUsd !== undefined && ["Cost", dollars(costUsd)],
@@ -61,6 +63,11 @@ function answerCard({ answer, expected }) {
   const shown = (/** @type {string} */ text) => block(text.length <= 24 ? "answer short" : "answer", text.trim());
   const wanted = expected ? [el("h2", "", "Expected"), shown(expected)] : [];
   return card("Answer", answer ? shown(answer) : el("p", "muted", "None"), wanted);
+}
+
+/** @param {Run} run */
+function scorerCard({ scoreDetail }) {
+  return scoreDetail ? card("From the scorer", block("answer", scoreDetail.trim())) : null;
 }
 
 /** @param {Timeline} timeline */

@@ -19,14 +19,16 @@ export function batchTiles({ items, samples, planned, ended, variants, tokens, c
 /** @param {Batch} batch */
 export function scoreCards({ variants }) {
   const differences = variants.flatMap(({ difference }) => (difference ? [difference] : []));
-  const reach = Math.max(0.05, ...differences.map(({ mean, margin }) => Math.abs(mean) + (margin ?? 0)));
+  const reach = Math.max(0.05, ...differences.flatMap(({ interval }) => [-interval.low, interval.high]));
   const edge = [0.1, 0.2, 0.5].find((round) => round >= reach) ?? 1;
   const scores =
     variants.some(({ score }) => score) &&
     card(
       "Score",
       plot(variants, "score", 0, 1),
-      el("p", "muted", "The mean over items, with its 95% interval. Errored runs are left out."),
+      el("p", "muted", "The mean over items, with its 95% interval."),
+      variants.some(({ score }) => score?.withErrors) &&
+        el("p", "muted", "Errored runs are left out. “With errors” is the mean if they had all scored 0, or all 1."),
     );
   const paired =
     differences.length > 0 &&
@@ -48,17 +50,18 @@ function plot(variants, field, low, high) {
     const label = el("span", `variant hue${at % 6}`, name);
     const track = el("div", `track ${field} hue${at % 6}`);
     if (!estimate) return [label, track, el("span", "muted", field === "difference" && at === 0 ? "baseline" : NONE)];
-    const { mean, margin, items } = estimate;
-    const [length, interval, dot] = ["length", "interval", "dot"].map((part) => el("span", part));
+    const { mean, interval, withErrors, items } = estimate;
+    const [length, whiskers, dot] = ["length", "interval", "dot"].map((part) => el("span", part));
     length.style.left = `${place(Math.min(0, mean))}%`;
     length.style.right = `${100 - place(Math.max(0, mean))}%`;
-    interval.style.left = `${place(mean - (margin ?? 0))}%`;
-    interval.style.right = `${100 - place(mean + (margin ?? 0))}%`;
+    whiskers.style.left = `${place(interval.low)}%`;
+    whiskers.style.right = `${100 - place(interval.high)}%`;
     dot.style.left = `${place(mean)}%`;
-    track.append(length, interval, dot);
+    track.append(length, whiskers, dot);
     const value = el("b", "", field === "difference" && mean > 0 && "+", mean.toFixed(3));
-    const spread = margin !== null && ` ± ${margin.toFixed(3)}`;
-    return [label, track, el("span", "estimate", value, spread, el("small", "", count(items, "item")))];
+    const notes = [count(items, "item"), withErrors && `With errors ${withErrors.text}`];
+    const small = notes.map((note) => note && el("small", "", note));
+    return [label, track, el("span", "estimate", value, ` ${interval.text}`, small)];
   });
   const ticks = [low, (low + high) / 2, high].map((tick) => el("span", "", number(tick)));
   return el("div", "plot", lines, el("div", "axis", ticks));
@@ -70,7 +73,7 @@ function variantTable(variants) {
   /** @type {Column[]} */
   const passAt = variants[0].passAt.map(({ k }, at) => [
     `pass@${k}`,
-    (variant) => variant.passAt[at].estimate?.mean.toFixed(3) ?? false,
+    (variant) => variant.passAt[at].mean?.toFixed(3) ?? false,
   ]);
   /** @type {Column[]} */
   const all = [
@@ -81,6 +84,8 @@ function variantTable(variants) {
     ["Tokens a run", ({ tokens, runs }) => runs > 0 && compact(tokens / runs)],
     ["Cost", ({ costUsd }) => costUsd !== null && dollars(costUsd)],
     ["Time a run", ({ seconds, runs }) => runs > 0 && duration(seconds / runs)],
+    ["Waiting a run", ({ waitingSeconds, runs }) => waitingSeconds !== null && duration(waitingSeconds / runs)],
+    ["Scoring a run", ({ scoringSeconds, runs }) => scoringSeconds !== null && duration(scoringSeconds / runs)],
   ];
   const columns = all.filter(([, value]) => variants.some(value));
   const titles = columns.map(([title]) => el("th", "figure", title));

@@ -30,6 +30,9 @@ interface RunStanding extends Standing {
   name: string;
   answer: string | null;
   score: number | null;
+  scoreDetail: string | null;
+  waitingSeconds: number | null;
+  scoringSeconds: number | null;
 }
 
 interface Usage {
@@ -118,9 +121,17 @@ type JournalEvent = { time?: string; inherited?: boolean } & (
   | { type: "Gap"; events: number }
 );
 
+interface Span {
+  low: number;
+  high: number;
+  text: string;
+}
+
 interface Estimate {
   mean: number;
-  margin: number | null;
+  interval: Span;
+  /** What the mean could be if the errored runs had scores. */
+  withErrors: Span | null;
   items: number;
 }
 
@@ -131,9 +142,11 @@ interface Variant {
   tokens: number;
   costUsd: number | null;
   seconds: number;
+  waitingSeconds: number | null;
+  scoringSeconds: number | null;
   score: Estimate | null;
   difference: Estimate | null;
-  passAt: { k: number; estimate: Estimate | null }[];
+  passAt: { k: number; mean: number | null }[];
 }
 
 /** One run in a batch's table. */
