@@ -86,7 +86,7 @@ impl Attempt<'_> {
         let progress = journal.conversation().progress();
         let is_copied = workspace.origin.is_none() || progress.fork.is_some();
         if is_copied && (progress.inputs.is_some() || self.assignment.inputs.is_empty()) {
-            transfer::write_changes(self.sandbox, self.assignment, progress.fork.as_ref(), &mut outcome).await?;
+            transfer::write_changes(self.sandbox, self.assignment, progress, &mut outcome).await?;
         }
         let outputs = transfer::export(self.client, self.sandbox, self.assignment).await?;
         let saved = match (workspace.save, is_copied) {

@@ -79,9 +79,14 @@ pub struct GitSource {
     /// The repository's http or https URL.
     #[schemars(length(max = 2048), pattern(FETCHABLE))]
     pub url: String,
-    /// A branch, a tag or a full commit hash. It comes with its ancestors and nothing else. The default is HEAD.
+    /// A branch, a tag or a full commit hash. It comes with its ancestors and their tags, and nothing later.
+    /// The default is HEAD.
     #[schemars(length(max = 256), pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$"))]
     pub r#ref: Option<String>,
+    /// Whether submodules are fetched, so that the run fails if one can't be. The default is true.
+    pub submodules: Option<bool>,
+    /// The same for Git LFS files, which are otherwise left as pointers.
+    pub lfs: Option<bool>,
 }
 
 #[skip_serializing_none]

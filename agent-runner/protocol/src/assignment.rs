@@ -190,6 +190,9 @@ pub struct Workspace {
     pub save: bool,
     /// Set if it starts as a copy of another run's, which is the source [`PARENT`](crate::wire::PARENT).
     pub origin: Option<Origin>,
+    /// The run's name, if the volume is a claim of the user's, which other runs may have used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guest: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -201,13 +204,18 @@ pub struct Origin {
 }
 
 impl Workspace {
+    /// Whether the output directory holds the input directory, and so more than results.
+    pub fn keeps_its_work(&self) -> bool {
+        std::path::Path::new(&self.input_path).starts_with(&self.output_path)
+    }
+
     pub fn is_scored_copy(&self) -> bool {
         self.origin.as_ref().is_some_and(|origin| origin.scoring)
     }
 }
 
 /// An archive to fetch from the gateway and unpack.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transfer {
     /// What to ask the gateway for. It is also the field's path in the spec, such as `inputs.0`, for messages.
     pub source: String,
@@ -216,6 +224,9 @@ pub struct Transfer {
     /// It is a git repository, whose changes since `refs/agentrun/base` belong among the outputs.
     #[serde(default)]
     pub git: bool,
+    /// It is from the user's machine, so the same holds for each repository in it that has that ref.
+    #[serde(default)]
+    pub upload: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

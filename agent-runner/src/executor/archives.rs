@@ -1,12 +1,12 @@
 //! Archives into the workspace and out of it. The runner can't see the workspace, so this is done here.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use agentrun_protocol::archive::{self, Error, Limits, Links, Stats};
+use agentrun_protocol::archive::{self, BASE_REF, Choice, Error, Limits, Links, Stats};
 use agentrun_protocol::assignment::Workspace;
 use agentrun_protocol::journal::Fork;
 use agentrun_protocol::pod;
@@ -15,8 +15,6 @@ use anyhow::{Context, Result, bail};
 use crate::link::{MAX_REPOSITORIES, Response};
 use crate::{answer, transfer};
 
-const BASE_REF: &str = "refs/agentrun/base";
-
 pub fn unpack(directory: &Path, incoming: impl Read) -> Result<Response> {
     explained(archive::unpack(incoming, directory, Links::Verbatim, Limits::FILES)).map(Response::Moved)
 }
@@ -24,14 +22,17 @@ pub fn unpack(directory: &Path, incoming: impl Read) -> Result<Response> {
 pub fn overlay(workspace: &Path, directory: &Path, incoming: impl Read) -> Result<Response> {
     let folder = directory.strip_prefix(workspace)?;
     let laid = archive::overlay(incoming, workspace, Links::Verbatim, Limits::FILES, |path| folder.join(path));
-    explained(laid).map(Response::Moved)
+    let mut stats = explained(laid)?;
+    let within = |root: &String| Some(Path::new(root).strip_prefix(folder).ok()?.to_str()?.into());
+    stats.repositories = stats.repositories.iter().filter_map(within).collect();
+    Ok(Response::Moved(stats))
 }
 
 /// The parent's outputs go into the home directory, where they are at hand and can't pass for the fork's.
 pub fn restore(workspace: &Workspace, incoming: impl Read) -> Result<Response> {
     let origin = workspace.origin.as_ref().context("the run is no fork")?;
     let (root, output) = (Path::new(&workspace.path), Path::new(&workspace.output_path));
-    let holds_the_work = Path::new(&workspace.input_path).starts_with(output);
+    let holds_the_work = workspace.keeps_its_work();
     let is_stale = |name: &Path| !holds_the_work || name.starts_with(answer::FILE) || name.starts_with(transfer::PATCH);
     let output = output.strip_prefix(root)?;
     let aside = Path::new(pod::HOME_DIR).join(pod::EARLIER_OUTPUTS_DIR).join(&origin.run);
@@ -87,12 +88,30 @@ pub fn pack(workspace: &Workspace, out: impl Write) -> Result<Response> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Response::Done),
         root => root?,
     };
-    let exclude = left_out(&root, fs::canonicalize(&workspace.path)?.join(pod::HOME_DIR))?;
-    let is_excluded = |name: OsString| exclude.iter().any(|excluded| *excluded == name);
+    let whole = fs::canonicalize(&workspace.path)?;
+    let home = whole.join(pod::HOME_DIR);
+    let (exclude, foreign) = (left_out(&root, home.clone())?, left_out(&whole, home)?);
+    let is_excluded = |name: OsString| exclude.iter().any(|path| *path == name);
     if fs::read_dir(&root).is_ok_and(|children| children.flatten().map(|child| child.file_name()).all(is_excluded)) {
         return Ok(Response::Done);
     }
-    Ok(Response::Moved(archive::pack(&root, &exclude, Links::Verbatim, Limits::FILES, out)?))
+    let is_work = |file: &PathBuf| {
+        let is_own = |name: &Path| foreign.iter().all(|path| path.as_os_str().is_empty() || !name.starts_with(path));
+        file.is_file() && file.strip_prefix(&whole).is_ok_and(is_own)
+    };
+    let choose = |name: &Path, found: &Metadata| match name {
+        _ if exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
+        _ if found.is_symlink() => stranded(&root, name).filter(is_work).map_or(Choice::Keep, Choice::Instead),
+        _ => Choice::Keep,
+    };
+    Ok(Response::Moved(archive::pack_chosen(&root, &choose, Links::Verbatim, Limits::FILES, out)?))
+}
+
+/// Where a link leads, if it would not find that in a copy of `root`.
+fn stranded(root: &Path, name: &Path) -> Option<PathBuf> {
+    let link = root.join(name);
+    let survives = archive::portable_target(root, name).ok()? == Some(fs::read_link(&link).ok()?);
+    link.canonicalize().ok().filter(|_| !survives)
 }
 
 /// The fifth field of each line, in which a backslash begins a byte in octal.

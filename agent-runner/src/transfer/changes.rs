@@ -1,16 +1,17 @@
-//! `changes.patch`: what the run did to its git inputs, and to the repositories that it was forked with.
+//! `changes.patch`: what the run did to the repositories among its inputs, and to those that it was forked with.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agentrun_protocol::assignment::{Assignment, Workspace};
-use agentrun_protocol::journal::{Fork, Outcome};
+use agentrun_protocol::journal::Outcome;
 use agentrun_protocol::{pod, text};
 use anyhow::Result;
 use tokio::time::timeout;
 
+use crate::conversation::Progress;
 use crate::link::frame::Frame;
-use crate::link::{Exit, Request, Response};
+use crate::link::{Exit, MAX_REPOSITORIES, Request, Response};
 use crate::sandbox::{self, MAX_CAUSE_BYTES, Sandbox};
 
 const SCRIPT: &str = include_str!("changes.sh");
@@ -23,11 +24,12 @@ const MAX_TROUBLES: usize = 3;
 pub async fn write_changes(
     sandbox: &Sandbox,
     Assignment { workspace, inputs, .. }: &Assignment,
-    fork: Option<&Fork>,
+    Progress { inputs: staged, fork, .. }: &Progress,
     outcome: &mut Outcome,
 ) -> Result<()> {
-    let own =
-        inputs.iter().filter(|input| input.git).map(|input| Path::new(&workspace.input_path).join(&input.directory));
+    let own = inputs.iter().filter(|input| input.git).map(|input| &input.directory);
+    let own = own.chain(staged.iter().flat_map(|staged| &staged.repositories));
+    let own = own.map(|root| Path::new(&workspace.input_path).join(root));
     let inherited = fork.iter().flat_map(|fork| &fork.repositories).map(|root| Path::new(&workspace.path).join(root));
     let mut roots: Vec<PathBuf> = own.chain(inherited).map(|root| root.components().collect()).collect();
     roots.sort();
@@ -54,7 +56,8 @@ async fn write(sandbox: &Sandbox, workspace: &Workspace, roots: &[PathBuf]) -> R
     let are_inputs = roots.iter().all(|root| root.starts_with(&workspace.input_path));
     let common = if are_inputs { &workspace.input_path } else { &workspace.path };
 
-    let mut troubles = Vec::new();
+    let too_many = (roots.len() > MAX_REPOSITORIES).then(|| format!("there are over {MAX_REPOSITORIES} repositories"));
+    let mut troubles = Vec::from_iter(too_many);
     for root in roots {
         let within = |path: &Path, outer: &Path| {
             Some(path.strip_prefix(outer).ok()?.display().to_string()).filter(|relative| !relative.is_empty())

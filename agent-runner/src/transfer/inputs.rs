@@ -44,7 +44,15 @@ pub async fn stage(client: &Client, sandbox: &Sandbox, assignment: &Assignment) 
             })
         };
         match settle(&input.source, client.patiently(once).await)? {
-            Ok(stats) => add(&mut total, &stats),
+            Ok(stats) => {
+                add(&mut total, &stats);
+                // One too many is kept, so that the run's message can tell of the rest.
+                let room = if input.upload { MAX_REPOSITORIES + 1 - total.repositories.len() } else { 0 };
+                let roots = stats.repositories.iter().filter(|root| root.len() <= archive::MAX_PATH_BYTES).take(room);
+                total
+                    .repositories
+                    .extend(roots.map(|root| Path::new(&input.directory).join(root).display().to_string()));
+            }
             Err(outcome) => return Ok(Err(outcome)),
         }
     }
@@ -143,7 +151,8 @@ fn texts(archive: &[u8], directory: &str) -> Result<Vec<(PathBuf, String)>, Stri
         let text = text.ok_or_else(|| format!("mode Plain can show only UTF-8 text, which {path:?} is not"))?;
         Ok((path, text.trim_start_matches('\u{feff}').into()))
     };
-    files.iter().map(read).collect()
+    let is_history = |name: &str| name.split('/').any(|part| part == ".git");
+    files.iter().filter(|(name, _)| !is_history(name)).map(read).collect()
 }
 
 async fn open(client: &Client, source: &str) -> Result<Incoming, client::Error> {

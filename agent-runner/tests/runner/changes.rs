@@ -15,7 +15,7 @@ use crate::transfers::outputs;
 
 const COMMIT: &str = "git -c user.name=a -c user.email=a@example.com commit -qm c";
 
-fn sh(directory: &Path, script: &str) -> String {
+pub fn sh(directory: &Path, script: &str) -> String {
     let output = Command::new("sh").args(["-ec", script]).current_dir(directory).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -23,18 +23,23 @@ fn sh(directory: &Path, script: &str) -> String {
 
 /// Gives the run a repository in each directory, and returns a folder with the same files.
 fn give(gateway: &Gateway, directories: &[&str]) -> TempDir {
+    give_with(gateway, directories, "true", true)
+}
+
+/// `more` runs before the first commit.
+fn give_with(gateway: &Gateway, directories: &[&str], more: &str, git: bool) -> TempDir {
     let copy = TempDir::new().unwrap();
     for (index, directory) in directories.iter().enumerate() {
         let (root, mut packed) = (copy.path().join(directory), Vec::new());
         fs::create_dir_all(&root).unwrap();
         sh(&root, "git init -q; echo old | tee edited gone >committed; echo '*.log' >.gitignore; git add .");
-        sh(&root, &format!("{COMMIT}; git update-ref refs/agentrun/base HEAD"));
+        sh(&root, &format!("{more}; {COMMIT}; git update-ref refs/agentrun/base HEAD"));
         archive::pack(&root, &[], Links::Verbatim, Limits::FILES, &mut packed).unwrap();
         fs::remove_dir_all(root.join(".git")).unwrap();
         let source = format!("inputs.{index}");
         gateway.change(|run| {
             run.sources.insert(source.clone(), packed.into());
-            run.assignment.inputs.push(Transfer { source, directory: (*directory).into(), git: true });
+            run.assignment.inputs.push(Transfer { source, directory: (*directory).into(), git, upload: !git });
         });
     }
     copy
@@ -69,4 +74,34 @@ async fn several_repositories_have_prefixes_and_a_ruined_one_costs_only_its_part
     assert!(outcome.succeeded && outcome.message.contains("ruined: fatal: not a git repository"), "{outcome:?}");
     apply(&gateway, &copy);
     assert_eq!(sh(copy.path(), "cat a/edited b/c/edited"), "1\n2\n");
+}
+
+#[tokio::test]
+async fn files_in_inner_repositories_and_submodules_are_in_the_patch_of_an_uploaded_repository() {
+    let gateway = script(&format!(
+        r#"set -e; cd input/app; echo 1 >edited; rm gone; echo 2 >hollow/a; echo 3 >lib/a; rm lib/b
+           for name in bare 'bare/"é' gone used; do git init -q $name; echo $name >$name/a; echo x >$name/a.log; done
+           cd used; git add a; {COMMIT}; cd ..; git add used; git update-index --assume-unchanged edited"#
+    ))
+    .await;
+    let submodules = format!(
+        "git init -q lib; cd lib; echo old | tee a b >c; git add .; {COMMIT}; cd ..; git add lib; mkdir hollow
+         git update-index --add --cacheinfo 160000,$(git -C lib rev-parse HEAD),hollow"
+    );
+    let copy = give_with(&gateway, &["app"], &submodules, false);
+    assert_eq!(pod::run(&gateway).await.message, "sh exited with code 0");
+    fs::copy(outputs(&gateway).path().join("changes.patch"), copy.path().join("patch")).unwrap();
+    let found = sh(&copy.path().join("app"), "git apply ../patch; grep -r '' --exclude-dir .git * | LC_ALL=C sort");
+    let expected =
+        r#"bare/"é/a:bare/"é bare/a:bare committed:old edited:1 gone/a:gone hollow/a:2 lib/a:3 lib/c:old used/a:used "#;
+    assert_eq!(found.replace('\n', " "), expected);
+}
+
+/// A scorer gets the agent's outputs so, and git must not run on what the agent set up.
+#[tokio::test]
+async fn a_repository_among_another_runs_outputs_gets_no_patch() {
+    let gateway = script("echo 1 >input/edited").await;
+    give_with(&gateway, &[""], "true", false);
+    gateway.change(|run| run.assignment.inputs[0].upload = false);
+    assert_eq!(pod::run(&gateway).await.outputs, None);
 }

@@ -20,7 +20,7 @@ fn cancel(controls: &mut Controls) {
 fn add_input(gateway: &Gateway) {
     gateway.change(|run| {
         run.sources.insert("inputs.0".into(), pack_files([("data", &b"given"[..])]).unwrap().into());
-        run.assignment.inputs.push(Transfer { source: "inputs.0".into(), directory: String::new(), git: false });
+        run.assignment.inputs.push(Transfer { source: "inputs.0".into(), ..Transfer::default() });
     });
 }
 

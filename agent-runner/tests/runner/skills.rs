@@ -17,7 +17,7 @@ async fn with_files(files: &[(&str, &str)]) -> Gateway {
     for (index, (path, text)) in files.iter().enumerate() {
         let (source, archive) = (format!("agent.skills.{index}"), pack_files([(*path, text.as_bytes())]).unwrap());
         gateway.change(|run| drop(run.sources.insert(source.clone(), archive.into())));
-        gateway.agent(|agent| agent.skills.push(Transfer { source, directory: "sums".into(), git: false }));
+        gateway.agent(|agent| agent.skills.push(Transfer { source, directory: "sums".into(), ..Transfer::default() }));
     }
     gateway
 }

@@ -22,7 +22,7 @@ pub fn give(gateway: &Gateway, directory: &str, files: &[(&str, &[u8])]) {
     gateway.change(|run| {
         let source = format!("inputs.{}", run.assignment.inputs.len());
         run.sources.insert(source.clone(), archive::pack_files(files.iter().copied()).unwrap().into());
-        run.assignment.inputs.push(Transfer { source, directory: directory.into(), git: false });
+        run.assignment.inputs.push(Transfer { source, directory: directory.into(), ..Transfer::default() });
     });
 }
 
@@ -64,6 +64,19 @@ async fn outputs_leave_out_the_home_directory_and_what_is_not_a_file() {
     let folder = outputs(&gateway);
     assert_eq!(fs::read_to_string(folder.path().join("link")).unwrap(), "kept\n");
     assert!(!folder.path().join(".home").exists());
+}
+
+#[tokio::test]
+async fn a_file_that_is_linked_into_the_outputs_comes_with_them() {
+    let links = "ln -s ../work relative; ln -s $PWD/relative absolute; ln -s relative onward; ln -s /bin/sh tool";
+    let gateway = script(&format!("echo kept >work; echo >~/own; cd output; {links}; ln -s ~/own home")).await;
+    pod::run(&gateway).await;
+    let folder = outputs(&gateway);
+    fs::remove_file(gateway.workspace.path().join("work")).unwrap();
+    for name in ["relative", "absolute", "onward"] {
+        assert_eq!(fs::read_to_string(folder.path().join(name)).unwrap(), "kept\n", "{name}");
+    }
+    assert!(folder.path().join("tool").is_symlink() && folder.path().join("home").is_symlink());
 }
 
 #[tokio::test]

@@ -28,14 +28,16 @@ async fn sources_arrive_without_their_credential_and_changes_come_back_as_a_patc
             {"path": "branch", "git": {"url": format!("{server}/private/repo"), "ref": "side"}, "secretRef": secret},
             {"path": "tag", "git": {"url": format!("{server}/open/repo"), "ref": "v1"}},
             {"path": "commit", "git": {"url": format!("{server}/open/repo"), "ref": commit}},
+            {"path": "whole", "git": {"url": format!("{server}/private/whole")}, "secretRef": secret},
         ]);
         // The patterns match the token and a header that would hold it, and not this script.
         let script = format!(
             "cd input; cat data.csv branch/version tag/version commit/version; git -C tag rev-list --all --count
+            git -C branch tag; cat whole/model.bin whole/lib/version
             grep -rlsa -e '{}[0]' -e 'Authorizatio[n]' /workspace /tmp /proc/[0-9]*/environ || echo clean
             curl -fs {server}/open/data.csv || echo refused
             curl -fs -m 1 --noproxy '*' {address}:8080/open/data.csv || echo unreachable
-            echo edited >tag/version",
+            echo edited | tee tag/version >whole/lib/version",
             TOKEN.trim_end_matches('0')
         );
         t.program("user", &script, json!({"inputs": inputs, "sandbox": {"image": setting("AGENTRUN_SANDBOX_IMAGE")}}))
@@ -44,15 +46,19 @@ async fn sources_arrive_without_their_credential_and_changes_come_back_as_a_patc
         let fetcher = t.find("a fetcher with the credential", has_secret).await;
         let name = fetcher.metadata.name.unwrap();
         let pod = t.find("its pod", |pod: &Pod| json!(pod.metadata.owner_references)[0]["name"] == name).await;
-        assert_eq!(t.completes("user").await, "a,b\nbranched\ntagged\nfirst\n2\nclean\nrefused\nunreachable");
+        assert_eq!(
+            t.completes("user").await,
+            "a,b\nbranched\ntagged\nfirst\n2\nv1\nweights\nfirst\nclean\nrefused\nunreachable"
+        );
 
         let outputs = t.fetch_outputs(&t.finished("user").await).await;
-        let apply = "mkdir tag; echo tagged >tag/version; git apply changes.patch; cat tag/version";
+        let apply = "mkdir -p tag whole/lib; echo tagged >tag/version; echo first >whole/lib/version
+            git apply changes.patch; cat tag/version whole/lib/version; ls whole";
         let applied = std::process::Command::new("sh").args(["-ec", apply]).current_dir(&outputs).output().unwrap();
-        assert_eq!(applied.stdout, b"edited\n", "{applied:?}");
+        assert_eq!(applied.stdout, b"edited\nedited\nlib\n", "{applied:?}");
 
         let runs = t.api::<AgentRun>().list(&Default::default()).await.unwrap().items;
-        assert_eq!(runs.len(), 5);
+        assert_eq!(runs.len(), 6);
         let mut seen = json!([pod, t.api::<Pod>().list(&Default::default()).await.unwrap(), runs]).to_string();
         for run in &runs {
             seen += &json!(t.journal(run).await).to_string();

@@ -1,7 +1,9 @@
-"""Serves a file and a repository, to anyone under /open and for the token under /private."""
+"""Serves files and repositories, to anyone under /open and for the token under /private."""
 
 import base64
+import hashlib
 import http.server
+import json
 import os
 import subprocess
 
@@ -10,13 +12,21 @@ ACCEPTED = [
     f"Bearer {TOKEN}",
     "Basic " + base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode(),
 ]
-HISTORY = """
+LARGE = b"weights\n"
+OID = hashlib.sha256(LARGE).hexdigest()
+HISTORY = rf"""
 git init -q -b main /tmp/repo; cd /tmp/repo
 for version in first tagged branched latest; do
   echo $version >version; git add .; git commit -qm $version
-  case $version in tagged) git tag -am v1 v1 ;; branched) git branch side ;; esac
+  case $version in tagged) git tag -am v1 v1 ;; branched) git branch side ;; latest) git tag v2 ;; esac
 done
-git rev-parse HEAD~3
+first=$(git rev-parse HEAD~3); echo $first
+
+git init -q -b main /tmp/whole; cd /tmp/whole
+echo '*.bin filter=lfs' >.gitattributes
+printf 'version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize {len(LARGE)}\n' >model.bin
+printf '[submodule "lib"]\npath = lib\nurl = ../repo\n' >.gitmodules
+git add .; git update-index --add --cacheinfo 160000,$first,lib; git commit -qm whole
 """
 
 
@@ -33,7 +43,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
             reply = b"\r\nid;word\na;one\nb;two\n"
         elif path == "fresh":
             reply = b"\r\n" + os.urandom(8).hex().encode()
-        elif path.startswith("repo/"):
+        elif path == "whole.git/info/lfs/objects/batch":
+            download = {"href": f"http://{self.headers['Host']}/{area}/{OID}"}
+            reply = b"\r\n" + json.dumps({"objects": [{"actions": {"download": download}}]}).encode()
+        elif path == OID:
+            reply = b"\r\n" + LARGE
+        elif path.startswith(("repo/", "whole/")):
             variables = {
                 "GIT_PROJECT_ROOT": "/tmp",
                 "GIT_HTTP_EXPORT_ALL": "1",

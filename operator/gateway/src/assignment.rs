@@ -65,11 +65,8 @@ fn assignment(run: &AgentRun, gateway: &Gateway) -> Option<Assignment> {
         None => Work::Agent(Box::new(agent(run, resolved.endpoint.as_ref()?)?)),
     };
     let relay = run.spec.command.as_ref().and(run.spec.model.as_ref().zip(resolved.endpoint.as_ref()));
-    let credential = resolved.credential.as_ref().map(|_| Transfer {
-        source: sources::CREDENTIAL.into(),
-        directory: String::new(),
-        git: false,
-    });
+    let credential =
+        resolved.credential.as_ref().map(|_| Transfer { source: sources::CREDENTIAL.into(), ..Transfer::default() });
     let egress = !sandbox.egress_rules().is_empty();
     Some(Assignment {
         run: format!("{}/{}", run.namespace()?, run.name_any()),
@@ -83,6 +80,7 @@ fn assignment(run: &AgentRun, gateway: &Gateway) -> Option<Assignment> {
             ephemeral: sandbox.is_ephemeral(),
             save: run.saves_workspace()?,
             origin: fork(run).map(|(from, fork)| Origin { run: from.name.clone(), scoring: fork.scoring }),
+            guest: sandbox.existing_claim().map(|_| run.name_any()),
         },
         inputs: transfers(run, "inputs.").into_iter().chain(credential).collect(),
         interruption: status.interruption.as_ref().map(|cause| cause.message.clone()),
@@ -122,6 +120,7 @@ fn transfers(run: &AgentRun, field: &str) -> Vec<Transfer> {
             source,
             directory: sources::directory(input).into(),
             git: input.git.is_some(),
+            upload: input.upload.is_some(),
         })
         .collect()
 }

@@ -4,6 +4,7 @@
 //! gives the same bytes, so that an upload can be named by its hash. Nothing about an archive that is read is trusted.
 
 mod folder;
+mod links;
 mod pack;
 pub mod parts;
 #[cfg(test)]
@@ -13,14 +14,18 @@ mod unpack;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-pub use pack::{pack, pack_files};
+pub use links::portable_target;
+pub use pack::{Choice, pack, pack_chosen, pack_files};
 use serde::{Deserialize, Serialize};
 pub use unpack::{Links, each_file, files_in, overlay, unpack};
 
 use crate::text;
 
-const MAX_PATH_BYTES: usize = 4096;
-const MAX_DEPTH: usize = 128;
+/// What a repository's changes.patch is measured from: a commit or a tree.
+pub const BASE_REF: &str = "refs/agentrun/base";
+
+pub const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_DEPTH: usize = 128;
 const MAX_SKIPPED_NAMES: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +58,9 @@ pub struct Stats {
     pub skipped: u64,
     /// The first few of those, each with its reason, as printable lines.
     pub notes: Vec<String>,
+    /// The folders that were unpacked with a [`BASE_REF`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -110,6 +118,12 @@ impl Tally {
         self.stats.files += 1;
         self.stats.bytes = self.stats.bytes.saturating_add(size);
         if self.stats.bytes > self.limits.bytes { Err(Error::TooLarge(self.limits.bytes)) } else { Ok(()) }
+    }
+
+    fn note_repository(&mut self, file: &Path) {
+        let root = file.to_str().and_then(|file| file.strip_suffix(BASE_REF)?.strip_suffix(".git/"));
+        let root = root.filter(|root| root.is_empty() || root.ends_with('/'));
+        self.stats.repositories.extend(root.map(|root| root.trim_end_matches('/').into()));
     }
 
     fn skip(&mut self, path: &Path, why: impl std::fmt::Display) {

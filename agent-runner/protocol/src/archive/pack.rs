@@ -9,17 +9,40 @@ use std::path::{Path, PathBuf};
 
 use tar::{Builder, EntryType, Header};
 
-use super::{Error, Limits, Links, Stats, Tally, relative};
+use super::{Error, Limits, Links, Stats, Tally, portable_target, relative};
 
 const BUFFER_BYTES: usize = 256 << 10;
+
+/// What becomes of an entry.
+#[derive(Clone, Debug)]
+pub enum Choice {
+    Keep,
+    Omit,
+    /// It is left out, with a note that gives this reason.
+    Skip(&'static str),
+    /// This file or folder is packed under its name.
+    Instead(PathBuf),
+}
 
 /// Packs what is in the folder `root`, or `root` itself under its own name if it is a file.
 ///
 /// `exclude` holds paths relative to `root`. With [`Links::Confined`], the archive is to be of use elsewhere: a
-/// link to a file is packed as that file, and an unreadable file is an error. Otherwise it is skipped with a note.
+/// link that leads outside is skipped, and an unreadable file is an error. Otherwise that is skipped too.
 pub fn pack(root: &Path, exclude: &[PathBuf], links: Links, limits: Limits, out: impl Write) -> Result<Stats, Error> {
+    let choose = |name: &Path, _: &_| if exclude.iter().any(|path| path == name) { Choice::Omit } else { Choice::Keep };
+    pack_chosen(root, &choose, links, limits, out)
+}
+
+/// The same, where `choose` is asked about each entry, by its path relative to `root`.
+pub fn pack_chosen(
+    root: &Path,
+    choose: &dyn Fn(&Path, &Metadata) -> Choice,
+    links: Links,
+    limits: Limits,
+    out: impl Write,
+) -> Result<Stats, Error> {
     let tar = Builder::new(BufWriter::with_capacity(BUFFER_BYTES, out));
-    let mut packer = Packer { tar, tally: Tally::new(limits), exclude, links, linked: HashMap::new() };
+    let mut packer = Packer { tar, tally: Tally::new(limits), root, choose, links, linked: HashMap::new() };
     match root.file_name().filter(|_| root.is_file()) {
         Some(name) => packer.file(root, name.as_ref())?,
         None => packer.children(root, Path::new(""))?,
@@ -53,7 +76,8 @@ pub(super) fn header(kind: EntryType, executable: bool, size: u64) -> Header {
 struct Packer<'a, W: Write> {
     tar: Builder<W>,
     tally: Tally,
-    exclude: &'a [PathBuf],
+    root: &'a Path,
+    choose: &'a dyn Fn(&Path, &Metadata) -> Choice,
     links: Links,
     /// The first name of each file that has several, by device and inode.
     linked: HashMap<(u64, u64), PathBuf>,
@@ -69,36 +93,48 @@ impl<W: Write> Packer<'_, W> {
             Err(error) if name.as_os_str().is_empty() => return Err(Error::at(directory)(error)),
             Err(error) => return self.unreadable(name, error),
         };
+        if children.len() == most {
+            return Err(Error::TooMany(self.tally.limits.entries));
+        }
         children.sort();
         children.iter().try_for_each(|child| self.entry(&directory.join(child), &name.join(child)))
     }
 
     fn entry(&mut self, path: &Path, name: &Path) -> Result<(), Error> {
-        if self.exclude.iter().any(|excluded| excluded == name) {
-            return Ok(());
+        match fs::symlink_metadata(path).map(|metadata| ((self.choose)(name, &metadata), metadata)) {
+            Ok((Choice::Keep, metadata)) => self.add(path, name, &metadata),
+            Ok((Choice::Omit, _)) => Ok(()),
+            Ok((Choice::Skip(why), _)) => {
+                self.tally.skip(name, why);
+                Ok(())
+            }
+            Ok((Choice::Instead(other), _)) => self.add(&other, name, &fs::metadata(&other).map_err(Error::at(name))?),
+            Err(error) => self.unreadable(name, error),
         }
+    }
+
+    fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> Result<(), Error> {
         self.tally.entry()?;
         // One runaway folder must not cost a run all its other outputs.
         if relative(name).is_err() {
             return self.unreadable(name, io::Error::other("its path is too long or too deep"));
         }
-        let metadata = match fs::symlink_metadata(path) {
-            Ok(metadata) => metadata,
-            Err(error) => return self.unreadable(name, error),
-        };
         let kind = metadata.file_type();
         if kind.is_dir() {
-            let mut header = self.stamped(header(EntryType::Directory, true, 0), &metadata)?;
+            let mut header = self.stamped(header(EntryType::Directory, true, 0), metadata)?;
             self.tar.append_data(&mut header, name, io::empty()).map_err(Error::Stream)?;
             self.children(path, name)
-        } else if kind.is_file() || (self.links == Links::Confined && path.is_file()) {
+        } else if kind.is_file() {
             self.file(path, name)
         } else if kind.is_symlink() {
-            let target = fs::read_link(path).map_err(Error::at(name))?;
-            if self.links == Links::Confined && !super::unpack::stays_inside(name, &target) {
+            let target = match self.links {
+                Links::Confined => portable_target(self.root, name),
+                Links::Verbatim | Links::Exact => fs::read_link(path).map(Some),
+            };
+            let Some(target) = target.map_err(Error::at(name))? else {
                 self.tally.skip(name, "a link that leads outside");
                 return Ok(());
-            }
+            };
             self.link(EntryType::Symlink, name, &target)
         } else {
             self.tally.skip(name, "not a file, folder or link");

@@ -76,6 +76,41 @@ fn nothing_is_written_outside_and_no_link_leads_there() {
 }
 
 #[test]
+fn a_link_from_a_persons_machine_stays_one_and_brings_nothing_from_outside() {
+    let (outer, to) = (tempdir().unwrap(), tempdir().unwrap());
+    let (root, secret) = (outer.path().join("sent"), outer.path().join("secrets/key"));
+    for (file, content) in [(&root.join("runs/3.csv"), "rows"), (&secret, "SECRET")] {
+        fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, content)).unwrap();
+    }
+    let absolute = root.join("runs/3.csv");
+    let cases = [
+        ("latest", "./runs/3.csv", Some("./runs/3.csv")),
+        ("again", "latest", Some("latest")),
+        ("folder", "runs", Some("runs")),
+        ("dangling", "runs/4.csv", Some("runs/4.csv")),
+        ("runs/absolute", absolute.to_str().unwrap(), Some("3.csv")),
+        ("runs/around", "../../sent", Some("..")),
+        ("back", "up/sent/runs/3.csv", Some("runs/3.csv")),
+        ("up", "..", None),
+        ("runs/key", "../../secrets/key", None),
+        ("second", "runs/key", None),
+        ("through", "up/secrets/key", None),
+        ("rooted", secret.to_str().unwrap(), None),
+    ];
+    cases.iter().for_each(|(name, target, _)| symlink(target, root.join(name)).unwrap());
+    let mut bytes = Vec::new();
+    let stats = pack(&root, &[], Links::Confined, Limits::FILES, &mut bytes).unwrap();
+    unpack(&bytes[..], to.path(), Links::Verbatim, Limits::FILES).unwrap();
+    assert_eq!((stats.files, stats.bytes), (1, 4));
+    for (name, _, expected) in cases {
+        assert_eq!(fs::read_link(to.path().join(name)).ok(), expected.map(PathBuf::from), "{name}");
+        assert_eq!(stats.notes.contains(&format!("{name}: a link that leads outside")), expected.is_none(), "{name}");
+    }
+    let names: Vec<_> = files_in(&bytes).unwrap().into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["runs/3.csv", "again", "back", "latest", "runs/absolute"]);
+}
+
+#[test]
 fn a_name_cannot_carry_a_control_sequence_to_a_persons_machine() {
     let to = tempdir().unwrap();
     unpack(&forged(&[("a\x1b[2J\nb", None)])[..], to.path(), Links::Confined, Limits::FILES).unwrap();

@@ -1,6 +1,7 @@
 //! Reading an archive into a folder.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::ops::ControlFlow;
@@ -13,11 +14,14 @@ use serde::{Deserialize, Serialize};
 use tar::{Archive, EntryType};
 
 use super::folder::Folder;
+use super::links::{destination, stays_inside};
 use super::{Error, Limits, Stats, Tally, parts, relative};
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// The tar crate holds an entry's long name and extended headers in memory, however long they claim to be.
 const MAX_HEADER_BYTES: u64 = 64 << 10;
+/// As many as Linux follows.
+const MAX_LINK_HOPS: usize = 40;
 
 /// What becomes of symbolic links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +96,9 @@ fn fill(
             }
             EntryType::Regular => {
                 tally.file(size)?;
+                if is_outermost {
+                    tally.note_repository(&path);
+                }
                 allowance.set(size + MAX_HEADER_BYTES);
                 let executable = entry.header().mode().is_ok_and(|mode| mode & 0o100 != 0);
                 if write_file(&mut folder, &path, executable, stamp, &mut entry).map_err(Error::at(&path))? != size {
@@ -157,24 +164,35 @@ pub fn each_file(
 }
 
 /// The path and content of each file in an archive that is in memory, those of its inner archives included.
+/// A link to one of those files counts as that file.
 pub fn files_in(archive: &[u8]) -> Result<Vec<(String, &[u8])>, Error> {
     files_under(archive, None)
 }
 
 fn files_under<'a>(archive: &'a [u8], folder: Option<&Path>) -> Result<Vec<(String, &'a [u8])>, Error> {
-    let mut files = Vec::new();
+    let (mut files, mut links) = (Vec::new(), BTreeMap::new());
     for entry in Archive::new(archive).entries().map_err(Error::Stream)? {
         let entry = entry.map_err(Error::Stream)?;
-        let path = folder.unwrap_or(Path::new("")).join(relative(&entry.path().map_err(Error::Stream)?)?);
+        let (root, name) = (folder.unwrap_or(Path::new("")), relative(&entry.path().map_err(Error::Stream)?)?);
+        let path = root.join(&name);
         let content =
             archive.get(entry.raw_file_position() as usize..).and_then(|rest| rest.get(..entry.size() as usize));
         let content = content.ok_or_else(|| Error::Stream(io::ErrorKind::UnexpectedEof.into()));
         match (entry.header().entry_type(), folder) {
             (EntryType::Regular, _) => files.push((path.to_string_lossy().into_owned(), content?)),
+            (EntryType::Symlink, _) => {
+                let target = entry.link_name().map_err(Error::Stream)?.unwrap_or_default();
+                links.extend(destination(&name, &target).map(|to| (path, root.join(to))));
+            }
             (kind, None) if kind.as_byte() == parts::PACKED => files.extend(files_under(content?, Some(&path))?),
             (kind, None) if kind.as_byte() == parts::LOST => return Err(lost(&path)),
             _ => {}
         }
+    }
+    let contents: BTreeMap<_, _> = files.iter().map(|(path, content)| (PathBuf::from(path), *content)).collect();
+    for link in links.keys() {
+        let end = std::iter::successors(Some(link), |path| links.get(*path)).take(MAX_LINK_HOPS).last();
+        files.extend(end.and_then(|end| contents.get(end)).map(|content| (link.to_string_lossy().into(), *content)));
     }
     Ok(files)
 }
@@ -236,13 +254,6 @@ fn write_file(
 fn is_confined(root: &Dir, link: &Path, target: &Path) -> bool {
     let is_link = |folder: &Path| root.symlink_metadata(folder).is_ok_and(|metadata| metadata.is_symlink());
     stays_inside(link, target) && !link.ancestors().skip(1).any(is_link)
-}
-
-/// Allows `..` only at the start of the target, since after a name it would climb from wherever that name leads.
-pub(super) fn stays_inside(link: &Path, target: &Path) -> bool {
-    let parts = || target.components().filter(is_name);
-    let climbs = parts().take_while(|part| *part == Component::ParentDir).count();
-    climbs < link.components().count() && parts().skip(climbs).all(|part| matches!(part, Component::Normal(_)))
 }
 
 struct Metered<'a, R> {

@@ -5,7 +5,7 @@ use agentrun_protocol::archive::Limits;
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Packing};
 use crate::cluster::{Cluster, Flags};
 use crate::dataset::Source;
 use crate::target::Target;
@@ -25,13 +25,15 @@ pub struct Args {
     /// Take a folder as one item a file, and Parquet as its rows: for a batch's dataset.upload.sha256
     #[arg(long)]
     as_dataset: bool,
+    #[command(flatten)]
+    packing: Packing,
 }
 
 impl Args {
     pub async fn execute(self, flags: &Flags) -> Result<()> {
         let source = self.digest.or(self.path).context("no path was given")?;
         let bundle = match &source {
-            Source::Path(path) if !self.as_dataset => Bundle::read(path, Limits::FILES)?,
+            Source::Path(path) if !self.as_dataset => Bundle::packed(path, self.packing, Limits::FILES)?,
             _ => source.bundle().await?,
         };
         let Some(target) = self.name else { return terminal::line(&bundle.digest) };

@@ -40,6 +40,8 @@ fn is_hidden(name: &str) -> bool {
 /// The files at any depth, in the order of their ids.
 pub fn list(root: &Path) -> Result<Vec<File>> {
     let (mut files, mut left_out, mut folders) = (Vec::new(), Vec::new(), vec![root.to_owned()]);
+    let real_root = root.canonicalize().with_context(|| root.display().to_string())?;
+    let is_inside = |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&real_root));
     while let Some(folder) = folders.pop() {
         for entry in std::fs::read_dir(&folder).with_context(|| folder.display().to_string())? {
             let entry = entry?;
@@ -49,7 +51,7 @@ pub fn list(root: &Path) -> Result<Vec<File>> {
                 left_out.push(id.display().to_string());
             } else if entry.file_type()?.is_dir() {
                 folders.push(path);
-            } else if let Some(found) = path.metadata().ok().filter(|found| found.is_file()) {
+            } else if let Some(found) = path.metadata().ok().filter(|found| found.is_file() && is_inside(&path)) {
                 let id = id.to_str().with_context(|| format!("the name {id:?} is not UTF-8; rename it"))?.to_owned();
                 ensure!(id.len() <= MAX_ID_BYTES, "{id:?} is longer than the {MAX_ID_BYTES} bytes of an id; rename it");
                 files.push(File { path, id, bytes: found.len() });
@@ -62,7 +64,9 @@ pub fn list(root: &Path) -> Result<Vec<File>> {
     if !left_out.is_empty() {
         left_out.sort();
         let (count, some) = (left_out.len(), &left_out[..left_out.len().min(5)]);
-        terminal::note(format!("Left out {count} that are hidden, or neither a file nor a link to one: {some:?}"));
+        terminal::note(format!(
+            "Left out {count} that are hidden, or neither a file nor a link to one in the folder: {some:?}"
+        ));
     }
     ensure!(!files.is_empty(), "the folder has no files");
     files.sort_by(|a, b| a.id.cmp(&b.id));
@@ -112,6 +116,7 @@ mod tests {
             std::fs::write(root.join(hidden), "x").unwrap();
         }
         symlink(".", root.join("loop")).unwrap();
+        symlink(std::env::current_exe().unwrap(), root.join("outside")).unwrap();
         symlink("absent", root.join("broken")).unwrap();
         symlink("a/0.bin", root.join("z-link")).unwrap();
     }

@@ -7,7 +7,7 @@ use agentrun_protocol::archive::Limits;
 use anyhow::{Context, Result, ensure};
 
 use super::unless_empty;
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Packing};
 use crate::documents::local_path;
 
 const SKILL_FILE: &str = "SKILL.md";
@@ -23,13 +23,18 @@ pub struct FileFlags {
     /// A skill's folder, or a folder of skills; may be repeated
     #[arg(long, value_name = "DIR", value_parser = local_path)]
     skill: Vec<PathBuf>,
+    #[command(flatten)]
+    packing: Packing,
 }
 
 impl FileFlags {
     /// The inputs, and then the skills.
     pub fn read(&self) -> Result<Vec<Bundle>> {
-        let inputs = self.input_dir.iter().map(|path| Bundle::read(path, Limits::FILES).context("--input-dir"));
-        inputs.chain(self.skill.iter().map(|path| Bundle::read(path, Limits::SKILLS).context("--skill"))).collect()
+        let inputs =
+            self.input_dir.iter().map(|path| Bundle::packed(path, self.packing, Limits::FILES).context("--input-dir"));
+        inputs
+            .chain(self.skill.iter().map(|path| Bundle::packed(path, self.packing, Limits::SKILLS).context("--skill")))
+            .collect()
     }
 
     /// The same, and names them in `spec`.

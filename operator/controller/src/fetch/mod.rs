@@ -1,6 +1,9 @@
 //! URL and git inputs. A child run fetches each, in a sandbox of its own and through the same egress guard as
 //! any other, so that the run that uses the files needs no network and never sees the credential.
 
+#[cfg(test)]
+mod tests;
+
 use agentrun_crds::{
     AgentRun, AgentRunSpec, Egress, EgressRule, Input, Limits, OnInterruption, SandboxSettings, SandboxSpec,
     SecretKeyRef, labels,
@@ -39,10 +42,13 @@ fn spec(input: &Input, like: &SandboxSettings, policy: &Policy) -> Option<AgentR
         (_, Some(git)) => ("git", &git.url, git.r#ref.clone().unwrap_or_else(|| "HEAD".into())),
         _ => return None,
     };
+    let extras = input.git.iter().flat_map(|git| [("submodules", git.submodules), ("lfs", git.lfs)]);
+    let extras = extras.filter(|(_, wanted)| *wanted != Some(false)).map(|(name, _)| name);
+    let command = ["bash", "-c", SCRIPT, "fetch", kind, address, &detail].into_iter().chain(extras);
     let egress = Some(Egress { allow: Some(egress(address, policy)) });
     let settings = SandboxSettings { egress, ..sandbox_beside(like) };
     Some(AgentRunSpec {
-        command: Some(["bash", "-c", SCRIPT, "fetch", kind, address, &detail].map(Into::into).into()),
+        command: Some(command.map(Into::into).collect()),
         sandbox: Some(SandboxSpec { profile_ref: None, settings }),
         limits: Some(Limits { deadline_seconds: Some(DEADLINE_SECONDS), ..Limits::default() }),
         on_interruption: Some(OnInterruption::Restart),
@@ -50,7 +56,7 @@ fn spec(input: &Input, like: &SandboxSettings, policy: &Policy) -> Option<AgentR
     })
 }
 
-/// The source's own host, and for redirects whatever else the administrator allows.
+/// The source's own host, and for redirects, submodules and large files whatever else the administrator allows.
 fn egress(address: &str, policy: &Policy) -> Vec<EgressRule> {
     let url = Url::parse(address).ok();
     let own = url.as_ref().map(|url| EgressRule {
@@ -60,27 +66,4 @@ fn egress(address: &str, policy: &Policy) -> Vec<EgressRule> {
     let is_rule = |host: &&String| *host == "*" || !host.trim_start_matches("*.").contains('*');
     let others = policy.egress_hosts.iter().filter(is_rule).map(|host| EgressRule { host: host.clone(), ports: None });
     own.into_iter().chain(others).take(256).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_unaltered_fetcher_gets_the_credential() {
-        let input = json!({"git": {"url": "https://git.example.com/r"}, "secretRef": {"name": "s", "key": "k"}});
-        let (input, policy) = (serde_json::from_value(input).unwrap(), Policy::default());
-        let fetcher = child(&Parent::default(), &input, &SandboxSettings::default(), &policy).unwrap();
-        assert_eq!(credential(&fetcher, &policy).unwrap().name, "s");
-
-        let edits: [fn(&mut AgentRunSpec); 2] = [
-            |spec| spec.command = Some(vec!["cat".into(), "input/credential".into()]),
-            |spec| spec.sandbox.as_mut().unwrap().settings.image = Some("mine".into()),
-        ];
-        for edit in edits {
-            let mut altered = fetcher.clone();
-            edit(&mut altered.spec);
-            assert_eq!(credential(&altered, &policy), None);
-        }
-    }
 }

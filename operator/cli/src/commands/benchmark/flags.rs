@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::value_parser;
 
+use crate::bundle::Packing;
 use crate::cluster::object_name;
 use crate::documents::local_path;
 use crate::options::Variables;
@@ -62,6 +63,9 @@ pub struct TaskFlags {
     /// A folder or file to add to every sandbox's input directory
     #[arg(long, value_name = "DIR", value_parser = local_path)]
     pub input_dir: Vec<PathBuf>,
+    /// Also send the files that a git repository ignores, such as .env
+    #[arg(long)]
+    include_ignored: bool,
     /// YAML with llm_name, llm_base_url and api_key [env: LLM_IN_SANDBOX_CONFIG]
     #[arg(long, value_name = "FILE", value_parser = local_path)]
     settings: Option<PathBuf>,
@@ -77,6 +81,11 @@ pub struct TaskFlags {
 }
 
 impl TaskFlags {
+    /// Its flag is not flattened in, since clap would then leave this struct's group empty.
+    pub fn packing(&self) -> Packing {
+        Packing { include_ignored: self.include_ignored }
+    }
+
     pub fn named(&self) -> Result<&str> {
         let named = self.task.as_deref().or(self.word.as_deref());
         named.context("there is nothing to run: give --task, or --resume with an earlier benchmark's batch")

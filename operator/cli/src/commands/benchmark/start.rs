@@ -40,7 +40,7 @@ impl<'a> Draft<'a> {
         let llm_name = prefixed(args.model.llm_name.as_ref().or(settings.llm_name.as_ref()), &model.spec.name);
         let (judge, workers) = (args.judge.resolve(variables)?, args.workers(variables)?);
         require_judge(&task, judge.is_some())?;
-        let inputs = flags.input_dir.iter().map(|path| Bundle::read(path, Limits::FILES));
+        let inputs = flags.input_dir.iter().map(|path| Bundle::packed(path, flags.packing(), Limits::FILES));
         let inputs = inputs.collect::<Result<_>>().context("--input-dir")?;
         let rows = items::select(task.data.rows().await?, flags.start_id, flags.end_id);
         let rows = rows.with_context(|| format!("can't use the dataset {}", task.data))?;

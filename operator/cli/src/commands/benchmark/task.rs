@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Folder, Packing};
 use crate::dataset::Source;
 use crate::options::prompts::PromptConfig;
 use crate::{documents, render, terminal};
@@ -161,9 +161,11 @@ fn copy<'a>(folder: &Path, to: &Path, left_out: impl Iterator<Item = &'a Path>) 
     let within = |path: &Path| Some(path.canonicalize().ok()?.strip_prefix(folder).ok()?.to_owned());
     let clutter = [".git", ".venv", ".env", "__pycache__"].map(PathBuf::from);
     let exclude: Vec<_> = left_out.filter_map(within).chain(clutter).collect();
-    let failed = |error| anyhow!("can't send {} to its scorers: {error}", folder.display());
+    let failed = || format!("can't send {} to its scorers", folder.display());
+    let chosen = Folder::read(folder, &exclude, Packing::default(), FOLDER_LIMITS).with_context(failed)?;
+    let failed = |error| anyhow!("{}: {error}", failed());
     let mut packed = Vec::new();
-    let stats = archive::pack(folder, &exclude, Links::Confined, FOLDER_LIMITS, &mut packed).map_err(failed)?;
-    terminal::progress(&render::skipped(&stats));
+    let stats = chosen.write(&mut packed).map_err(failed)?;
+    terminal::progress(&(chosen.notes() + &render::skipped(&stats)));
     archive::unpack(&packed[..], to, Links::Confined, FOLDER_LIMITS).map(drop).map_err(failed)
 }

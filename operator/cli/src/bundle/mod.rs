@@ -1,5 +1,11 @@
 //! Files on this machine that a run or a batch names by digest. They are read twice, to hash and to send, and never held.
 
+mod folder;
+mod git;
+mod repository;
+#[cfg(test)]
+mod tests;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +16,7 @@ use agentrun_protocol::archive::{self, Limits, Links, Stats};
 use anyhow::{Context, Result, anyhow};
 use aws_lc_rs::digest;
 
+pub use self::folder::{Folder, Packing};
 use crate::cluster::Cluster;
 use crate::gateway::Gateway;
 use crate::{follow, render, terminal};
@@ -24,14 +31,20 @@ pub struct Bundle {
 
 enum Content {
     /// What is at the bundle's path.
-    Tree(Limits),
+    Tree(Folder),
     /// A finished archive, and after it one for each of these files.
     Joined(Vec<u8>, Vec<PathBuf>),
 }
 
 impl Bundle {
     pub fn read(path: &Path, limits: Limits) -> Result<Self> {
-        Self::new(path, Content::Tree(limits))
+        Self::packed(path, Packing::default(), limits)
+    }
+
+    pub fn packed(path: &Path, packing: Packing, limits: Limits) -> Result<Self> {
+        let folder = Folder::read(path, &[], packing, limits).map_err(|error| anyhow!("can't upload {error:#}"))?;
+        terminal::progress(&folder.notes());
+        Self::new(path, Content::Tree(folder))
     }
 
     /// The archive `head`, followed by an archive for each of `files`. `label` is only for messages.
@@ -51,7 +64,7 @@ impl Bundle {
 
     pub fn write(&self, mut out: impl Write) -> Result<Stats, archive::Error> {
         match &*self.content {
-            Content::Tree(limits) => archive::pack(&self.path, &[], Links::Confined, *limits, out),
+            Content::Tree(folder) => folder.write(out),
             Content::Joined(head, files) => {
                 out.write_all(head).map_err(archive::Error::Stream)?;
                 let mut bytes = head.len() as u64;
