@@ -53,6 +53,9 @@ pub const READ_KEY_HEADER: &str = "x-agentrun-key";
 /// Marks a response as the gateway's own [`Refusal`], which tells it from a provider's error.
 pub const REFUSAL_HEADER: &str = "x-agentrun-refusal";
 
+/// On a provider's response: the URL that was called, without its credentials and its query.
+pub const MODEL_URL_HEADER: &str = "x-agentrun-model-url";
+
 /// The gateway answers a waiting request at least this often, so that a dead connection is noticed.
 pub const LONG_POLL_SECONDS: u64 = 25;
 

@@ -45,8 +45,18 @@ pub fn vendor(endpoint: &ModelEndpointSpec) -> Vendor {
     domains.into_iter().find(|(domain, _)| within(domain)).map(|(_, vendor)| vendor).or(by_path).unwrap_or_default()
 }
 
+/// Where the key goes for a server of Anthropic's protocol that is not Anthropic's. Most read one header or the other
+/// and pass over the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeyHeaders {
+    #[default]
+    Both,
+    ApiKey,
+    Bearer,
+}
+
 /// The headers that the protocol asks for. The endpoint's own are set after these, and replace them.
-pub fn headers(endpoint: &ModelEndpointSpec, key: Option<&str>) -> Vec<(&'static str, String)> {
+pub fn headers(endpoint: &ModelEndpointSpec, key: Option<&str>, form: KeyHeaders) -> Vec<(&'static str, String)> {
     let anthropic = endpoint.protocol == Some(Protocol::Anthropic);
     let mut headers = vec![("content-type", "application/json".to_owned())];
     headers.extend(anthropic.then(|| ("anthropic-version", ANTHROPIC_VERSION.to_owned())));
@@ -54,8 +64,10 @@ pub fn headers(endpoint: &ModelEndpointSpec, key: Option<&str>) -> Vec<(&'static
     let bearer = ("authorization", format!("Bearer {key}"));
     match (anthropic, vendor(endpoint)) {
         (true, Vendor::Anthropic | Vendor::Azure) => headers.push(("x-api-key", key.into())),
-        // Other servers that speak this protocol look for one or the other.
-        (true, _) => headers.extend([("x-api-key", key.into()), bearer]),
+        (true, _) => {
+            headers.extend((form != KeyHeaders::Bearer).then(|| ("x-api-key", key.into())));
+            headers.extend((form != KeyHeaders::ApiKey).then_some(bearer));
+        }
         (false, Vendor::Azure) => headers.push(("api-key", key.into())),
         (false, _) => headers.push(bearer),
     }
@@ -99,7 +111,7 @@ mod tests {
             (Anthropic, "https://notanthropic.com", "x-api-key authorization"),
         ];
         for (protocol, base_url, expected) in cases {
-            let all = headers(&endpoint(protocol, base_url), Some("SECRET"));
+            let all = headers(&endpoint(protocol, base_url), Some("SECRET"), KeyHeaders::default());
             let keyed: Vec<_> =
                 all.iter().filter(|(_, value)| value.contains("SECRET")).map(|(name, _)| *name).collect();
             assert_eq!(keyed.join(" "), expected, "{base_url}");

@@ -1,4 +1,4 @@
-//! A [`Queue`] that tasks can wait in.
+//! [`Lanes`] that tasks can wait in.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,7 @@ use agentrun_service::cache::lock;
 use http::{HeaderMap, StatusCode};
 use tokio::sync::oneshot;
 
+use super::lanes::Lanes;
 use super::pace::Era;
 use super::queue::{Queue, Ticket};
 
@@ -18,11 +19,14 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// In all lines together.
 pub static WAITING: AtomicUsize = AtomicUsize::new(0);
 
-pub struct Line(Mutex<Queue<oneshot::Sender<Era>>>);
+type Waiter = oneshot::Sender<Era>;
+
+pub struct Line(Mutex<Lanes<Waiter>>);
 
 /// A call's place, first in the queue and then at the provider. Dropping it makes room for the next call.
 pub struct Permit {
     line: Arc<Line>,
+    model: String,
     ticket: Ticket,
     /// `None` while it waits.
     era: Option<Era>,
@@ -30,36 +34,42 @@ pub struct Permit {
 
 impl Line {
     pub fn new(limit: Option<usize>) -> Self {
-        Self(Mutex::new(Queue::new(limit)))
+        Self(Mutex::new(Lanes::new(limit)))
     }
 
     /// Every change ends by letting through what it has made room for.
-    fn change<T>(&self, change: impl FnOnce(&mut Queue<oneshot::Sender<Era>>, Instant) -> T) -> T {
-        let (queue, now) = (&mut *lock(&self.0), Instant::now());
-        let outcome = change(queue, now);
-        while let Some(waiter) = queue.admit(now) {
+    fn change_all<T>(&self, change: impl FnOnce(&mut Lanes<Waiter>, Instant) -> T) -> T {
+        let (lanes, now) = (&mut *lock(&self.0), Instant::now());
+        let outcome = change(lanes, now);
+        while let Some(queue) = lanes.next(now)
+            && let Some(waiter) = queue.admit(now)
+        {
             // A caller that is leaving is about to drop its permit.
             let _ = waiter.send(queue.pace.era());
         }
         outcome
     }
 
+    fn change<T>(&self, model: &str, change: impl FnOnce(&mut Queue<Waiter>, Instant) -> T) -> T {
+        self.change_all(|lanes, now| change(lanes.of(model, now), now))
+    }
+
     pub fn set_limit(&self, limit: Option<usize>) {
-        self.change(|queue, _| queue.limit = limit);
+        self.change_all(|lanes, _| lanes.limit = limit);
     }
 
     /// The limit, if that is what calls wait for. Otherwise they wait because of the provider's refusals.
     pub fn binding_limit(&self) -> Option<usize> {
-        self.change(|queue, _| queue.limit.filter(|_| queue.is_full()))
+        self.change_all(|lanes, _| lanes.limit.filter(|_| lanes.is_full()))
     }
 
-    pub async fn enter(self: &Arc<Self>, owner: &str) -> Permit {
+    pub async fn enter(self: &Arc<Self>, model: &str, owner: &str) -> Permit {
         let (waiter, mut turn) = oneshot::channel();
-        let ticket = self.change(|queue, _| queue.join(owner, waiter));
-        let mut permit = Permit { line: self.clone(), ticket, era: None };
+        let ticket = self.change(model, |queue, _| queue.join(owner, waiter));
+        let mut permit = Permit { line: self.clone(), model: model.into(), ticket, era: None };
         WAITING.fetch_add(1, Ordering::Relaxed);
         while permit.era.is_none() {
-            let pause = self.change(|queue, now| queue.pace.pause_left(now));
+            let pause = self.change(model, |queue, now| queue.pace.pause_left(now));
             let told = tokio::time::timeout(pause.unwrap_or(RECHECK).min(RECHECK), &mut turn).await;
             permit.era = told.ok().map(Result::unwrap_or_default);
         }
@@ -72,23 +82,23 @@ impl Permit {
     /// Learns from the head of the provider's response. If that begins a pause, this gives what to call should the
     /// run end instead of trying again.
     pub fn report(&self, status: StatusCode, headers: &HeaderMap) -> Option<impl FnOnce() + use<>> {
-        let (line, era) = (self.line.clone(), self.era?);
+        let (line, model, era) = (self.line.clone(), self.model.clone(), self.era?);
         if status.is_success() {
-            line.change(|queue, _| queue.pace.answered(era));
+            line.change(&model, |queue, _| queue.pace.answered(era));
         }
         if !matches!(status.as_u16(), 429 | 529) {
             return None;
         }
         let asked = retry_after::read(headers, jiff::Timestamp::now());
-        let paused = line.change(|queue, now| queue.pace.refused(era, asked, queue.in_flight(), now));
-        paused.then_some(move || line.change(|queue, now| queue.pace.given_up(era, now)))
+        let paused = line.change(&model, |queue, now| queue.pace.refused(era, asked, queue.in_flight(), now));
+        paused.then_some(move || line.change(&model, |queue, now| queue.pace.given_up(era, now)))
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         WAITING.fetch_sub(self.era.is_none().into(), Ordering::Relaxed);
-        self.line.change(|queue, _| queue.leave(self.ticket));
+        self.line.change(&self.model, |queue, _| queue.leave(self.ticket));
     }
 }
 
@@ -101,8 +111,8 @@ mod tests {
     #[tokio::test]
     async fn a_caller_that_leaves_makes_room_whether_it_was_waiting_or_had_just_got_its_turn() {
         let line = Arc::new(Line::new(Some(1)));
-        let first = line.enter("a").await;
-        let mut calls = ["b", "c", "d", "e"].map(|owner| Box::pin(line.enter(owner)));
+        let first = line.enter("m", "a").await;
+        let mut calls = ["b", "c", "d", "e"].map(|owner| Box::pin(line.enter("m", owner)));
         assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
         let [gone, told, next, mut last] = calls;
         drop(gone);
@@ -116,12 +126,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn only_a_rate_limit_or_an_overload_pauses_the_line() {
+    async fn only_a_rate_limit_or_an_overload_pauses_a_model() {
         let headers = HeaderMap::from_iter([(http::header::RETRY_AFTER, 300.into())]);
         for (status, pauses) in [(200, false), (400, false), (500, false), (429, true), (529, true)] {
             let line = Arc::new(Line::new(None));
-            let began = line.enter("a").await.report(StatusCode::from_u16(status).unwrap(), &headers).is_some();
-            assert_eq!((began, line.enter("b").now_or_never().is_none()), (pauses, pauses), "{status}");
+            let began = line.enter("m", "a").await.report(StatusCode::from_u16(status).unwrap(), &headers).is_some();
+            assert_eq!((began, line.enter("m", "b").now_or_never().is_none()), (pauses, pauses), "{status}");
+            assert!(line.enter("another", "a").now_or_never().is_some(), "{status}");
         }
     }
 }

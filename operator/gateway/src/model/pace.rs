@@ -50,6 +50,11 @@ impl Pace {
         self.recovery?.resumes().checked_duration_since(now).filter(|left| !left.is_zero())
     }
 
+    /// Whether the last pause is so long past that it says nothing about the next call.
+    pub fn is_stale(&self, now: Instant) -> bool {
+        self.recovery.is_none_or(|recovery| now >= recovery.resumes() + retry_after::LONGEST)
+    }
+
     pub fn width(&self, now: Instant) -> usize {
         let Some(recovery) = self.recovery else { return usize::MAX };
         let Some(since) = now.checked_duration_since(recovery.resumes()) else { return 0 };

@@ -1,4 +1,4 @@
-//! One endpoint's calls, waiting and in flight, without I/O or a clock.
+//! The calls to one model at one endpoint, waiting and in flight, without I/O or a clock.
 //!
 //! Owners take turns, and each one's calls go in order. So a batch of thousands holds a single run up by one call.
 
@@ -16,7 +16,6 @@ pub struct Ticket {
 
 /// `W` is how a waiting call is told of its turn.
 pub struct Queue<W> {
-    pub limit: Option<usize>,
     pub pace: Pace,
     waiting: BTreeMap<Ticket, W>,
     in_flight: HashSet<Ticket>,
@@ -27,12 +26,14 @@ pub struct Queue<W> {
     issued: u64,
 }
 
-impl<W> Queue<W> {
-    pub fn new(limit: Option<usize>) -> Self {
+impl<W> Default for Queue<W> {
+    fn default() -> Self {
         let (waiting, in_flight, booked) = Default::default();
-        Self { limit, pace: Pace::default(), waiting, in_flight, round: 0, booked, issued: 0 }
+        Self { pace: Pace::default(), waiting, in_flight, round: 0, booked, issued: 0 }
     }
+}
 
+impl<W> Queue<W> {
     pub fn join(&mut self, owner: &str, waiter: W) -> Ticket {
         if self.waiting.is_empty() {
             self.booked.clear();
@@ -52,9 +53,13 @@ impl<W> Queue<W> {
         self.in_flight.remove(&ticket);
     }
 
+    pub fn is_ready(&self, now: Instant) -> bool {
+        !self.waiting.is_empty() && self.in_flight() < self.pace.width(now)
+    }
+
     /// The next call, if there is room for it. From here on it is in flight.
     pub fn admit(&mut self, now: Instant) -> Option<W> {
-        if self.in_flight() >= self.pace.width(now) || self.is_full() {
+        if !self.is_ready(now) {
             return None;
         }
         let (ticket, waiter) = self.waiting.pop_first()?;
@@ -67,8 +72,9 @@ impl<W> Queue<W> {
         self.in_flight.len()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.limit.is_some_and(|limit| self.in_flight() >= limit)
+    /// Whether a new queue would do as well.
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.waiting.is_empty() && self.in_flight.is_empty() && self.pace.is_stale(now)
     }
 }
 
@@ -80,10 +86,11 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::model::lanes::Lanes;
 
     #[test]
     fn a_single_run_waits_for_one_call_of_a_large_batch() {
-        let (mut queue, now) = (Queue::new(None), Instant::now());
+        let (mut queue, now) = (Queue::default(), Instant::now());
         for call in ["batch 1", "batch 2", "batch 3", "batch 4"] {
             queue.join("batch", call);
         }
@@ -122,10 +129,11 @@ mod tests {
 
         #[test]
         fn limits_pauses_and_order_hold_and_every_call_gets_its_turn(turns in turns()) {
-            let (mut queue, mut now) = (Queue::new(Some(2)), Instant::now());
+            let (mut lanes, mut now) = (Lanes::new(Some(2)), Instant::now());
             // Calls by their index among the turns: the owner and the ticket, and the era once in flight.
             let (mut waiting, mut flying, mut quiet_until) = (BTreeMap::new(), Vec::new(), now);
             for (index, turn) in turns.into_iter().enumerate() {
+                let queue = lanes.of("m", now);
                 match turn {
                     Turn::Join(owner) => drop(waiting.insert(index, (owner, queue.join(&owner.to_string(), index)))),
                     Turn::Leave(call) => if let Some(call) = waiting.keys().nth(call).copied() {
@@ -143,17 +151,18 @@ mod tests {
                         queue.leave(ticket);
                         quiet_until = quiet_until.max(now + asked.unwrap_or_default());
                     }
-                    Turn::Limit(limit) => queue.limit = limit,
+                    Turn::Limit(limit) => lanes.limit = limit,
                     Turn::Pass(ms) => now += Duration::from_millis(ms),
                 }
-                while let Some(call) = queue.admit(now) {
+                while let Some(call) = lanes.next(now).and_then(|queue| queue.admit(now)) {
                     let (owner, ticket) = waiting.remove(&call).unwrap();
-                    flying.push((ticket, queue.pace.era()));
-                    prop_assert!(now >= quiet_until && flying.len() <= queue.limit.unwrap_or(usize::MAX));
+                    flying.push((ticket, lanes.of("m", now).pace.era()));
+                    prop_assert!(now >= quiet_until && flying.len() <= lanes.limit.unwrap_or(usize::MAX));
                     prop_assert!(waiting.range(..call).all(|(_, (other, _))| *other != owner));
                 }
-                prop_assert_eq!(queue.in_flight(), flying.len());
+                prop_assert_eq!(lanes.of("m", now).in_flight(), flying.len());
             }
+            let queue = lanes.of("m", now);
             flying.into_iter().for_each(|(ticket, _)| queue.leave(ticket));
             now += queue.pace.pause_left(now).unwrap_or_default();
             while let Some(call) = queue.admit(now) {
@@ -164,7 +173,7 @@ mod tests {
 
         #[test]
         fn owners_that_all_wait_are_served_in_turn(owners in prop::collection::vec(0..4usize, 1..80)) {
-            let (mut queue, mut left, mut served) = (Queue::new(None), [0; 4], [0; 4]);
+            let (mut queue, mut left, mut served) = (Queue::default(), [0; 4], [0; 4]);
             for owner in owners {
                 queue.join(&owner.to_string(), owner);
                 left[owner] += 1;

@@ -33,7 +33,7 @@ const UNUSED: Duration = retry_after::LONGEST.saturating_mul(2);
 static CALLS_WAITING: Gauge<0> =
     Gauge::new("agentrun_model_calls_waiting", "Model calls that are waiting for their turn.", []);
 static QUEUE_TIME: Timer<0> = Timer::new("agentrun_model_queue_seconds", "How long a call waited for its turn.", []);
-static PAUSES: Counter<0> = Counter::new("agentrun_model_pauses_total", "Pauses of an endpoint after a refusal.", []);
+static PAUSES: Counter<0> = Counter::new("agentrun_model_pauses_total", "Pauses of a model after a refusal.", []);
 
 pub fn start_metrics() {
     PAUSES.add([], 0.0);
@@ -113,7 +113,7 @@ async fn read_limit(client: kube::Client, key: Key, line: Arc<Line>) {
     }
 }
 
-pub fn is_ours(obstacle: &Cause) -> bool {
+fn is_ours(obstacle: &Cause) -> bool {
     matches!(obstacle.reason, Reason::ModelBusy | Reason::RateLimited)
 }
 
@@ -143,7 +143,7 @@ async fn ended(slot: &Slot) {
 }
 
 /// Waits without a bound. Both of its refusals are ones that a runner repeats for free.
-pub async fn wait(gateway: &Gateway, attempt: &Attempt, endpoint: &ModelEndpointSpec, url: &Url) -> Result<Permit> {
+pub async fn wait(gateway: &Gateway, attempt: &Attempt, endpoint: &ModelEndpointSpec, url: &Url, model: &str) -> Result<Permit> {
     let (Attempt { run, slot }, began) = (attempt, Instant::now());
     let key = Key::of(run, url);
     let own = line(gateway, &key, endpoint).await;
@@ -165,7 +165,7 @@ pub async fn wait(gateway: &Gateway, attempt: &Attempt, endpoint: &ModelEndpoint
         () = gateway.drain.begun() => return Err(drain::stopping()),
         // A caller whose request is still partly unread can hang up unnoticed.
         () = ended(slot) => return Err(auth::unassigned()),
-        permit = own.enter(&owner) => permit,
+        permit = own.enter(model, &owner) => permit,
         never = keep_limit_fresh => never,
         never = show => never,
     };

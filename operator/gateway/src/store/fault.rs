@@ -44,7 +44,7 @@ pub fn lacks_room(error: &object_store::Error) -> bool {
         || S3_FULL.iter().any(|sign| error.to_string().contains(sign))
 }
 
-pub fn is_ours(obstacle: &Cause) -> bool {
+fn is_ours(obstacle: &Cause) -> bool {
     matches!(obstacle.reason, Reason::StoreFull | Reason::StoreUnavailable)
 }
 
