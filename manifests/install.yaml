@@ -7449,3 +7449,75 @@ spec:
       volumes:
         - name: token
           projected: {sources: [{serviceAccountToken: {audience: gateway.agentrun.dev, path: token}}]}
+
+---
+# Source: agentrun/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: agentrun-size.agentrun-system
+  labels:
+    app.kubernetes.io/name: agentrun
+    app.kubernetes.io/instance: "agentrun"
+    app.kubernetes.io/component: size
+spec:
+  # An object that is too large to measure is too large for etcd as well.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [agentrun.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [agentruns, agentbatches, sandboxprofiles]
+  variables:
+    - name: kib
+      expression: "request.kind.kind == 'AgentRun' ? 1280 : 1472"
+    # As text, which is close to its JSON. The server drops managedFields by itself when it needs their room.
+    - name: beforeText
+      expression: >-
+        '%s'.format([[
+          dyn(oldObject).?spec.orValue({}),
+          dyn(oldObject).?status.?resolved.orValue({}),
+          dyn(oldObject).metadata.?annotations.orValue({}),
+          dyn(oldObject).metadata.?labels.orValue({})
+        ]])
+    # The server stores <, >, & and control characters as six bytes each.
+    - name: beforeEscapes
+      expression: size(variables.beforeText.findAll(r'[<>&]|\\[xav]'))
+    - name: before
+      expression: size(bytes(variables.beforeText)) + 5 * variables.beforeEscapes
+    # As text, which is close to its JSON. The server drops managedFields by itself when it needs their room.
+    - name: nowText
+      expression: >-
+        '%s'.format([[
+          dyn(object).?spec.orValue({}),
+          dyn(object).?status.?resolved.orValue({}),
+          dyn(object).metadata.?annotations.orValue({}),
+          dyn(object).metadata.?labels.orValue({})
+        ]])
+    # The server stores <, >, & and control characters as six bytes each.
+    - name: nowEscapes
+      expression: size(variables.nowText.findAll(r'[<>&]|\\[xav]'))
+    - name: now
+      expression: size(bytes(variables.nowText)) + 5 * variables.nowEscapes
+  validations:
+    # A small change always passes, so that a full object can still be cancelled, approved or ended.
+    - expression: variables.now <= variables.kib * 1024 || (oldObject != null && variables.now <= variables.before + 512)
+      message: it is too large to leave room for its status
+      messageExpression: >-
+        'it takes ' + string((variables.now + 1023) / 1024) + ' KiB with its annotations, and may take ' +
+        string(variables.kib) + ' KiB, so that its status fits (<, > and & take six bytes each). ' +
+        'Pass long text as files or as an uploaded dataset, or let the run take messages from its inbox first'
+---
+# Source: agentrun/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: agentrun-size.agentrun-system
+  labels:
+    app.kubernetes.io/name: agentrun
+    app.kubernetes.io/instance: "agentrun"
+    app.kubernetes.io/component: size
+spec:
+  policyName: agentrun-size.agentrun-system
+  validationActions: [Deny]

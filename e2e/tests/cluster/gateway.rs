@@ -1,10 +1,10 @@
 //! What the gateway gives to callers other than a run's own runner.
 
-use agentrun_crds::AgentRun;
+use agentrun_crds::{AgentRun, Phase};
 use agentrun_e2e::script::{bash, submit};
 use agentrun_protocol::journal::MAX_RECORD_BYTES;
 use agentrun_protocol::pod::TOKEN_AUDIENCE;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use serde_json::{Value, json};
 
 use crate::egress::gateway_log;
@@ -156,6 +156,46 @@ async fn an_unreachable_model_shows_in_the_status_until_it_answers() {
         let spec = json!({"selector": {"app": "model"}, "ports": [{"port": agentrun_e2e::server::PORT}]});
         t.create::<Service>("late", json!({"spec": spec})).await;
         t.until_reason("late", "Working").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_key_is_mended_a_pause_holds_one_model_and_a_wrong_scheme_is_named() {
+    test(async |t| {
+        let host = format!("provider.{}.svc:8000", t.namespace);
+        tokio::join!(
+            t.serve_python("provider", 8000, include_str!("gateway/provider.py"), json!({})),
+            t.tls_in_front_of(&host)
+        );
+        t.create::<Secret>("key", json!({"stringData": {"key": "first"}})).await;
+        let ask = async |name: &str, model: &str, url: &str| {
+            let key = json!({"name": "key", "key": "key"});
+            let model = json!({"name": model, "protocol": "Anthropic", "baseUrl": url, "apiKeySecretRef": key});
+            t.run(name, json!({"agent": {"mode": "Plain"}, "model": model})).await;
+        };
+        let url = format!("http://{host}");
+        ask("first", "first", &url).await;
+        t.ends("first", Phase::Succeeded, "Answered").await;
+        ask("limited-1", "limited", &url).await;
+        let mut ticks = tokio::time::interval(std::time::Duration::from_millis(200));
+        while !t.api::<Pod>().logs("provider", &Default::default()).await.unwrap().contains(" 429 ") {
+            ticks.tick().await;
+        }
+        ask("limited-2", "limited", &url).await;
+        t.patch::<Secret>("key", json!({"stringData": {"key": "second"}})).await.unwrap();
+        ask("second", "second", &url).await;
+        t.ends("second", Phase::Succeeded, "Answered").await;
+
+        let tls = format!("http://tls.{}.svc:8443", t.namespace);
+        for (name, url, fix) in [("secure", format!("https://{host}"), "http://"), ("plain", tls, "https://")] {
+            ask(name, "second", &format!("{url}?key=hidden")).await;
+            let message = t.ends(name, Phase::Failed, "ModelError").await.status.unwrap().message.unwrap();
+            assert_contains(&message, &format!("{url}/v1/messages speaks"));
+            assert_contains(&message, &format!("begin baseUrl with {fix}"));
+            assert!(!message.contains("tries") && !message.contains("hidden"), "{message}");
+        }
+        t.until_reason("limited-2", "RateLimited").await;
     })
     .await;
 }

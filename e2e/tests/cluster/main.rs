@@ -37,6 +37,7 @@ mod results;
 mod resume;
 mod scale;
 mod scoring;
+mod size;
 mod store;
 mod throttle;
 mod tools;

@@ -1,13 +1,13 @@
 //! Extra work is another AgentRun. Its data is kept in its top-level owner's folder, under the child's name.
 
-use agentrun_crds::{AgentBatch, AgentRun, AgentRunSpec, AgentRunStatus, SandboxSettings, Workspace, labels};
+use agentrun_crds::{AgentBatch, AgentRun, AgentRunSpec, AgentRunStatus, Reason, SandboxSettings, Workspace, labels};
 use agentrun_protocol::layout::{BATCHES, CHILDREN, RUNS};
 use agentrun_service::status::has_code;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 
 use crate::context::{Context, Hindrance, post_params};
-use crate::names;
+use crate::{names, room};
 
 /// The object that children belong to.
 #[derive(Clone, Debug, Default)]
@@ -102,14 +102,26 @@ pub fn data_path(run: &AgentRun, data_id: &str) -> String {
     root.map_or_else(|| format!("{RUNS}/{namespace}/{name}/{data_id}"), |root| format!("{root}/{CHILDREN}/{name}"))
 }
 
+/// `None` if it exists. A child that is too large or otherwise invalid will stay so, and is [`Reason::InvalidSpec`].
+pub async fn create(context: &Context, wanted: &AgentRun) -> Result<Option<AgentRun>, Hindrance> {
+    room::check(wanted, None)?;
+    match context.api::<AgentRun>(&wanted.namespace().unwrap_or_default()).create(&post_params(), wanted).await {
+        Err(error) if has_code(&error, 409) => Ok(None),
+        Err(error) if has_code(&error, 422) => {
+            Err(Hindrance::refusal("AgentRun", error).with_reason(Reason::InvalidSpec))
+        }
+        created => created.map(Some).map_err(|error| Hindrance::refusal("AgentRun", error)),
+    }
+}
+
 /// The child as it is now, created if need be.
 pub async fn ensure(context: &Context, wanted: &AgentRun) -> Result<AgentRun, Hindrance> {
     let (api, name) = (context.api::<AgentRun>(&wanted.namespace().unwrap_or_default()), wanted.name_any());
     let found = match api.get_opt(&name).await? {
         Some(found) => found,
-        None => match api.create(&post_params(), wanted).await {
-            Err(error) if has_code(&error, 409) => api.get(&name).await?,
-            created => created.map_err(|error| Hindrance::refusal("AgentRun", error))?,
+        None => match create(context, wanted).await? {
+            Some(created) => created,
+            None => api.get(&name).await?,
         },
     };
     if found.annotations().get(labels::DATA_ROOT) != wanted.annotations().get(labels::DATA_ROOT) {

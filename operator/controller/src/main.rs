@@ -18,6 +18,7 @@ mod pod;
 mod pool;
 mod reconcile;
 mod resolve;
+mod room;
 mod run;
 mod score;
 mod sources;

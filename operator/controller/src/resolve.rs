@@ -15,7 +15,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::context::{Context, Hindrance, Namespaced};
-use crate::{fetch, fork, sources};
+use crate::{fetch, fork, room, sources};
 
 const MAX_RESTORED_ANCESTORS: usize = 16;
 
@@ -46,7 +46,9 @@ pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hind
     }
     let outputs = sources::resolve(context, run, &resolved.sandbox).await?;
     let sandbox = if run.spec.is_plain() { SandboxSettings::default() } else { resolved.sandbox };
-    Ok(Resolved { outputs, sandbox, ..resolved })
+    let resolved = Resolved { outputs, sandbox, ..resolved };
+    room::check(run, Some(&resolved))?;
+    Ok(resolved)
 }
 
 pub fn check_patterns(spec: &AgentRunSpec) -> Result<(), String> {

@@ -43,7 +43,8 @@ impl<W> Lanes<W> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.limit.is_some_and(|limit| self.by_model.values().map(|lane| lane.queue.in_flight()).sum::<usize>() >= limit)
+        self.limit
+            .is_some_and(|limit| self.by_model.values().map(|lane| lane.queue.in_flight()).sum::<usize>() >= limit)
     }
 }
 

@@ -54,7 +54,12 @@ pub struct Providers {
 
 impl Default for Providers {
     fn default() -> Self {
-        Self { clients: Cache::new(CLIENT_LIFETIME), keys: Cache::new(KEY_LIFETIME), known: Cache::new(CLIENT_LIFETIME), lines: Default::default() }
+        Self {
+            clients: Cache::new(CLIENT_LIFETIME),
+            keys: Cache::new(KEY_LIFETIME),
+            known: Cache::new(CLIENT_LIFETIME),
+            lines: Default::default(),
+        }
     }
 }
 

@@ -143,7 +143,13 @@ async fn ended(slot: &Slot) {
 }
 
 /// Waits without a bound. Both of its refusals are ones that a runner repeats for free.
-pub async fn wait(gateway: &Gateway, attempt: &Attempt, endpoint: &ModelEndpointSpec, url: &Url, model: &str) -> Result<Permit> {
+pub async fn wait(
+    gateway: &Gateway,
+    attempt: &Attempt,
+    endpoint: &ModelEndpointSpec,
+    url: &Url,
+    model: &str,
+) -> Result<Permit> {
     let (Attempt { run, slot }, began) = (attempt, Instant::now());
     let key = Key::of(run, url);
     let own = line(gateway, &key, endpoint).await;

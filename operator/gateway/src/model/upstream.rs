@@ -92,7 +92,7 @@ impl Call<'_> {
             return Err(refusal);
         }
         let complaint = Complaint::of(response.status(), &words);
-        Ok(Answer { response, start, redactors: keys.redactors().collect(), complaint, form })
+        Ok(Answer { response, start, redactors: keys.redactors(self.endpoint, self.url), complaint, form })
     }
 }
 

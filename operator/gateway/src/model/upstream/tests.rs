@@ -100,9 +100,21 @@ async fn the_wrong_scheme_is_named_with_its_fix_and_a_server_that_only_hangs_up_
         ("https", BAD, NOT_FOUND, Code::Invalid, "with http://"),
         ("https", "", NOT_FOUND, Code::Invalid, "with http://"),
         ("https", "", BAD, Code::Unreachable, "can't reach"),
-        ("http", "", "HTTP/1.0 400 No\r\n\r\nClient sent an HTTP request to an HTTPS server.", Code::Invalid, "with https://"),
+        (
+            "http",
+            "",
+            "HTTP/1.0 400 No\r\n\r\nClient sent an HTTP request to an HTTPS server.",
+            Code::Invalid,
+            "with https://",
+        ),
         ("http", "", "HTTP/1.1 400 No\r\n\r\n<p>This host and port requires TLS.", Code::Invalid, "with https://"),
-        ("http", "", "HTTP/1.1 308 No\r\nlocation: https://127.0.0.1/?key=hidden\r\n\r\n", Code::Invalid, "with https://"),
+        (
+            "http",
+            "",
+            "HTTP/1.1 308 No\r\nlocation: https://127.0.0.1/?key=hidden\r\n\r\n",
+            Code::Invalid,
+            "with https://",
+        ),
         ("http", "", "HTTP/1.1 302 No\r\nlocation: /login\r\n\r\n", Code::Invalid, "/login"),
         ("http", BAD, "", Code::Unreachable, "can't reach"),
     ] {
