@@ -15,6 +15,7 @@ const MAX_NAME_CHARS: usize = 64;
 /// What a field in another object gives up in likeness, which runs from 0 to 1, and then for each level between them.
 const ELSEWHERE: f64 = 0.08;
 const A_LEVEL: f64 = 0.02;
+const ONE_SLIP: f64 = 0.98;
 
 /// By kind.
 static SCHEMAS: LazyLock<Value> = LazyLock::new(|| {
@@ -83,7 +84,7 @@ fn nearest(name: &str, trail: &[(String, &Value)]) -> String {
     while let Some(((path, schema), levels)) = open.pop() {
         let distance = if levels == 0 { 0.0 } else { ELSEWHERE + A_LEVEL * levels as f64 };
         for (field, schema) in schema["properties"].as_object().into_iter().flatten() {
-            let (path, likeness) = (joined(&path, field), strsim::jaro_winkler(&typed, &plain(field)) - distance);
+            let (path, likeness) = (joined(&path, field), likeness(&typed, &plain(field)) - distance);
             if likeness > best.0 {
                 best = (likeness, path.clone());
             }
@@ -91,6 +92,12 @@ fn nearest(name: &str, trail: &[(String, &Value)]) -> String {
         }
     }
     best.1
+}
+
+/// Jaro's measure knows a name that was shortened or lengthened, but not one slip in a short name, as in `ulr`.
+fn likeness(typed: &str, name: &str) -> f64 {
+    let floor = if strsim::osa_distance(typed, name) == 1 { ONE_SLIP } else { 0.0 };
+    strsim::jaro_winkler(typed, name).max(floor)
 }
 
 #[cfg(test)]

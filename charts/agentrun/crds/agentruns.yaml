@@ -29,6 +29,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.score
+      name: Score
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Passed')].status
+      name: Passed
+      priority: 1
+      type: string
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -2985,6 +2993,10 @@ spec:
                 - message
                 - reason
                 type: object
+              scoringTime:
+                description: Since when the run has been waiting for its score.
+                format: date-time
+                type: string
               startTime:
                 description: When the run's sandbox first ran.
                 format: date-time
@@ -3009,6 +3021,22 @@ spec:
                 - message
                 - reason
                 - time
+                type: object
+              timing:
+                description: The agent's own time, and apart from it the time spent waiting and being scored.
+                properties:
+                  agentMilliseconds:
+                    description: The agent's or the program's own time, with its calls to the model.
+                    format: int64
+                    type: integer
+                  scoringMilliseconds:
+                    description: From the end of the work to the score.
+                    format: int64
+                    type: integer
+                  waitingMilliseconds:
+                    description: "The rest of the time since its sandbox first ran: moving files, and waiting for a person, a new pod, the endpoint's queue or a provider that failed."
+                    format: int64
+                    type: integer
                 type: object
               uploads:
                 description: The digests of the run's uploads that have arrived.
