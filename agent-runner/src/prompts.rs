@@ -36,8 +36,8 @@ pub const LATER: &str = "# A later message from the user";
 const SOME_INPUTS: &str = "The task's input is in";
 const NO_INPUTS: &str = "Input files, if there are any, are in";
 
-const STATE_LOST: &str = "Files in the workspace are kept. Background processes, /tmp, the current directory and \
-    variables were reset.";
+const STATE_LOST: &str = "Files in the workspace are kept. Background processes, /tmp, and the shell's directory, \
+    functions and variables were reset.";
 
 pub fn reminder(task: &Task, spec: &Agent) -> &'static str {
     if spec.interactive {

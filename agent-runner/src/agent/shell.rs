@@ -1,20 +1,17 @@
-//! Whether the shell still has the directory and the variables that it began with. If so, a held call means the same
+//! Whether the shell still has the state that it began with. If so, a held call means the same
 //! in the next pod's shell, and may run there.
 
 use anyhow::Result;
 
-use crate::link::{Captured, Command, Exit};
+use crate::link::{Command, Exit};
+use crate::sandbox::Ran;
 use crate::work::Attempt;
-
-/// Only built-in commands, in a subshell, so it changes nothing and runs nothing from the workspace.
-const PROBE: &str = "(unset OLDPWD _; pwd; export -p)";
-const PROBE_TIMEOUT_SECONDS: u64 = 10;
 
 #[derive(Default)]
 pub struct Shell {
     used: bool,
-    /// What the probe printed before the first command.
-    at_first: Option<Vec<u8>>,
+    /// The state's digest before the first command.
+    at_first: Option<u64>,
     /// What the executor said in passing, which the model has yet to hear.
     notices: Vec<String>,
 }
@@ -35,12 +32,13 @@ impl Shell {
         self.notices.drain(..).map(|notice| format!("\n[{notice}]")).collect()
     }
 
-    /// `None` unless all of the state was seen.
-    async fn probe(&mut self, attempt: Attempt<'_>) -> Result<Option<Vec<u8>>> {
+    /// Runs an empty command, before which the image's start-up file applies. `None` if that went wrong.
+    async fn probe(&mut self, attempt: Attempt<'_>) -> Result<Option<u64>> {
         let workspace = attempt.assignment.workspace.path.clone();
-        let command = Command { text: PROBE.into(), workspace, timeout_seconds: PROBE_TIMEOUT_SECONDS };
-        let (Captured { head, omitted, tail }, exit, notices) = attempt.sandbox.run(command).await?;
+        let timeout_seconds = attempt.controls.limits().command_timeout_seconds;
+        let command = Command { text: String::new(), workspace, timeout_seconds };
+        let Ran { exit, notices, shell, .. } = attempt.sandbox.run(command).await?;
         self.notices.extend(notices);
-        Ok((matches!(exit, Exit::Code(0)) && omitted == 0).then(|| [head, tail].concat()))
+        Ok((exit == Exit::Code(0) && shell.loss.is_none()).then_some(shell.digest))
     }
 }

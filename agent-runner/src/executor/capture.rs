@@ -1,8 +1,9 @@
-//! A command's output, bounded while it is read.
+//! A command's output, tidied and then bounded while it is read.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, PipeReader, Read};
 
+use super::screen::Screen;
 use crate::link::{Captured, KEPT_OUTPUT_BYTES};
 
 /// The size of one read, which is all that a pipe holds by default.
@@ -12,6 +13,7 @@ pub const MAX_PIPE_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Capture {
+    screen: Screen,
     head: Vec<u8>,
     omitted: u64,
     tail: VecDeque<u8>,
@@ -19,6 +21,12 @@ pub struct Capture {
 
 impl Capture {
     pub fn push(&mut self, bytes: &[u8]) {
+        let mut shown = Vec::new();
+        self.screen.write(bytes, &mut shown);
+        self.keep(&shown);
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(KEPT_OUTPUT_BYTES - self.head.len()));
         self.head.extend_from_slice(head);
         self.tail.extend(rest);
@@ -38,7 +46,10 @@ impl Capture {
         }
     }
 
-    pub fn finish(self) -> Captured {
+    pub fn finish(mut self) -> Captured {
+        let mut shown = Vec::new();
+        std::mem::take(&mut self.screen).finish(&mut shown);
+        self.keep(&shown);
         Captured { head: self.head, omitted: self.omitted, tail: self.tail.into() }
     }
 }
@@ -67,7 +78,7 @@ mod tests {
             length in 0..4 * KEPT_OUTPUT_BYTES,
             size in 1..3 * KEPT_OUTPUT_BYTES,
         ) {
-            let all: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
+            let all: Vec<u8> = (0..length).map(|index| (32 + index % 211) as u8).collect();
             let mut capture = Capture::default();
             all.chunks(size).for_each(|chunk| capture.push(chunk));
             let Captured { head, omitted, tail } = capture.finish();

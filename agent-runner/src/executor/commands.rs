@@ -1,4 +1,4 @@
-//! The life of commands: each is started directly or by a spare shell, and may leave jobs in the background.
+//! The life of commands: each is run by a spare shell, and may leave jobs in the background.
 
 use std::io::PipeReader;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, WaitStatus, getpid};
+use rustix::process::{Pid, WaitStatus};
 
 use super::capture::{self, Capture};
 use super::environment::Environment;
 use super::guard::Children;
+use super::process;
 use super::shell::{self, Saved, Shell};
-use super::state::State;
-use super::{direct, process};
-use crate::link::{Captured, Command, Exit};
+use super::state::{self, State};
+use crate::link::{Captured, Command, Exit, Loss, ShellReport};
 
 pub struct Commands {
     program: PathBuf,
@@ -28,8 +28,9 @@ pub struct Commands {
 struct Running {
     pid: Pid,
     output: PipeReader,
-    /// `None` if it has no shell.
-    saved: Option<Saved>,
+    saved: Saved,
+    /// It seems to define functions, in a shell that can't save them.
+    loses_functions: bool,
     capture: Capture,
     /// A command may close its output long before it exits.
     output_open: bool,
@@ -60,18 +61,23 @@ impl Commands {
         self.spare = self.spare.take().or_else(|| Shell::spawn(&self.program).ok());
     }
 
-    /// `is_alone` says that no earlier command has left a process.
-    pub fn start(&mut self, command: &Command, is_alone: bool) -> Result<()> {
+    pub fn start(&mut self, command: &Command) -> Result<()> {
         ensure!(self.running.is_none(), "another command is running");
         ensure!(!command.text.contains('\0'), "a command can't contain a NUL character");
-        // No shell would gather its daemons for a time-out to find, so there must be no other job to tell them from.
-        let (pid, output, saved) = match is_alone.then(|| direct::start(command, &self.state)).flatten() {
-            Some((pid, output)) => (pid, output, None),
-            None => self.start_shell(command).map(|(pid, output, saved)| (pid, output, Some(saved)))?,
-        };
+        let (pid, output, saved) = self.start_shell(command)?;
+        let loses_functions = !self.program.ends_with("bash") && state::may_define_functions(&command.text);
         let deadline = Instant::now().checked_add(Duration::from_secs(command.timeout_seconds));
         let capture = Capture::default();
-        self.running = Some(Running { pid, output, saved, capture, output_open: true, deadline, timed_out: false });
+        self.running = Some(Running {
+            pid,
+            output,
+            saved,
+            loses_functions,
+            capture,
+            output_open: true,
+            deadline,
+            timed_out: false,
+        });
         Ok(())
     }
 
@@ -118,10 +124,7 @@ impl Commands {
             && running.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some()
         {
             running.timed_out = true;
-            match running.saved {
-                Some(_) => process::kill_tree(running.pid),
-                None => process::kill_descendants(getpid()),
-            }
+            process::kill_tree(running.pid);
         }
     }
 
@@ -133,28 +136,25 @@ impl Commands {
         self.enforce_deadline();
     }
 
-    /// Gives the command's result if the child that was reaped was its first process.
-    pub fn exited(&mut self, pid: Pid, status: WaitStatus, buffer: &mut [u8]) -> Option<(Captured, Exit)> {
+    /// Gives the command's result if the child that was reaped was its shell.
+    pub fn exited(&mut self, pid: Pid, status: WaitStatus, buffer: &mut [u8]) -> Option<(Captured, Exit, ShellReport)> {
         self.spare.take_if(|spare| spare.pid == pid);
         let running = self.running.take_if(|running| running.pid == pid)?;
         Some(self.finish(running, status, buffer))
     }
 
-    /// That process's exit ends a command. The end of its output doesn't, since a background job may hold that for ever.
-    fn finish(&mut self, running: Running, status: WaitStatus, buffer: &mut [u8]) -> (Captured, Exit) {
-        let Running { mut output, saved, mut capture, timed_out, .. } = running;
-        match saved.map(Saved::read) {
-            Some(Ok(saved)) => self.state.update(&saved),
-            // The time-out took it too.
-            None if timed_out => self.spare = None,
-            _ => {}
-        }
+    /// The shell's exit ends a command. The end of its output doesn't, since a background job may hold that for ever.
+    fn finish(&mut self, running: Running, status: WaitStatus, buffer: &mut [u8]) -> (Captured, Exit, ShellReport) {
+        let Running { mut output, saved, loses_functions, mut capture, timed_out, .. } = running;
+        let loss = self.state.update(&saved.read().unwrap_or_default()).err();
+        let report =
+            ShellReport { loss: loss.or(loses_functions.then_some(Loss::Functions)), digest: self.state.digest() };
         capture.drain(&mut output, buffer);
         self.abandoned.push(output);
         let exit = match process::exit_of(status) {
             Exit::Signal(_) if timed_out => Exit::TimedOut,
             exit => exit,
         };
-        (capture.finish(), exit)
+        (capture.finish(), exit, report)
     }
 }

@@ -13,6 +13,14 @@ use crate::link::{Listing, MAX_LISTED, Response};
 /// How many names of one folder are looked at, hidden ones included.
 const MAX_SCANNED: usize = 20_000;
 
+/// Expands `~`, here because only the sandbox knows its HOME.
+pub fn locate(path: &str) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), std::env::var_os("HOME")) {
+        (Ok(within), Some(home)) => Path::new(&home).join(within),
+        _ => path.into(),
+    }
+}
+
 pub fn read(path: &Path, max_bytes: usize, out: &mut impl Write) -> Result<Response> {
     if matches!(path.try_exists(), Ok(false)) {
         return Ok(Response::NotFound);

@@ -7,16 +7,17 @@ mod archives;
 mod capture;
 mod census;
 mod commands;
-mod direct;
 mod environment;
+mod escapes;
 mod files;
+mod git;
 mod guard;
 mod peer;
 mod process;
 mod program;
+mod screen;
 mod shell;
 mod state;
-mod words;
 
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
@@ -33,7 +34,7 @@ use self::guard::{Children, Guard};
 use self::peer::Peer;
 use self::program::Program;
 use crate::link::frame::Frame;
-use crate::link::{Captured, Exit, Notices, Request, Response};
+use crate::link::{Captured, Exit, Notices, Request, Response, ShellReport};
 use crate::settings;
 
 pub fn main() -> ExitCode {
@@ -130,8 +131,8 @@ impl Executor {
                 let exit = process::exit_of(status);
                 let notices = self.guard.report(&exit, self.children());
                 program.finish(exit, notices, &mut self.peer, &mut self.buffer)?;
-            } else if let Some((captured, exit)) = self.commands.exited(pid, status, &mut self.buffer) {
-                self.answer_command(captured, exit)?;
+            } else if let Some((captured, exit, shell)) = self.commands.exited(pid, status, &mut self.buffer) {
+                self.answer_command(captured, exit, shell)?;
                 // Only now, so that the answer doesn't wait for a process to start.
                 self.commands.prepare();
             }
@@ -152,9 +153,12 @@ impl Executor {
                 self.commands.inherit(self.environment.clone());
                 return Ok(());
             }
-            Request::Run(command) => match self.commands.start(&command, is_alone) {
+            Request::Run(command) => match self.commands.start(&command) {
                 Ok(()) => return Ok(()),
-                Err(cause) => return self.answer_command(Captured::default(), Exit::NotStarted(format!("{cause:#}"))),
+                Err(cause) => {
+                    let exit = Exit::NotStarted(format!("{cause:#}"));
+                    return self.answer_command(Captured::default(), exit, ShellReport::default());
+                }
             },
             Request::Program { argv, directory, variables } => {
                 match Program::start(&argv, &directory, &self.environment, variables) {
@@ -168,9 +172,9 @@ impl Executor {
                     }
                 }
             }
-            Request::Read { path, max_bytes } => files::read(path.as_ref(), max_bytes, &mut self.peer),
-            Request::Write { path } => files::write(path.as_ref(), self.peer.incoming()),
-            Request::List { path, depth } => files::list(path.as_ref(), depth),
+            Request::Read { path, max_bytes } => files::read(&files::locate(&path), max_bytes, &mut self.peer),
+            Request::Write { path } => files::write(&files::locate(&path), self.peer.incoming()),
+            Request::List { path, depth } => files::list(&files::locate(&path), depth),
             Request::Unpack { directory } => archives::unpack(directory.as_ref(), self.peer.incoming()),
             Request::Overlay { workspace, directory } => {
                 archives::overlay(workspace.as_ref(), directory.as_ref(), self.peer.incoming())
@@ -200,8 +204,9 @@ impl Executor {
         self.commands.forget_processes();
     }
 
-    fn answer_command(&mut self, Captured { head, omitted, tail }: Captured, exit: Exit) -> io::Result<()> {
-        let notices = self.guard.report(&exit, self.children());
+    fn answer_command(&mut self, output: Captured, exit: Exit, shell: ShellReport) -> io::Result<()> {
+        let Captured { head, omitted, tail } = output;
+        let notices = Notices { shell, ..self.guard.report(&exit, self.children()) };
         self.peer.send([
             Frame::Bytes(head),
             Frame::Bytes(tail),

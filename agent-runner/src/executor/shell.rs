@@ -15,7 +15,8 @@ use rustix::fs::{Access, MemfdFlags, access, memfd_create};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper, setsid};
 
-use super::state::{COMMAND_VARIABLE, MAX_STATE_BYTES, SAVE};
+use super::state::COMMAND_VARIABLE;
+use crate::link::MAX_STATE_BYTES;
 use crate::settings;
 
 /// Clear of the descriptors that scripts and shells pick: up to 9, from 10 up, from 63 down, 100, 200 and 255.
@@ -84,19 +85,19 @@ impl Saved {
     pub fn read(mut self) -> io::Result<Vec<u8>> {
         let mut saved = Vec::new();
         self.0.rewind()?;
-        self.0.take(MAX_STATE_BYTES).read_to_end(&mut saved)?;
+        self.0.take(MAX_STATE_BYTES as u64).read_to_end(&mut saved)?;
         Ok(saved)
     }
 }
 
-/// The state is saved twice, because a command may call `exit` and may replace the trap.
+/// The state is saved after the command or by a trap, because a command may replace the trap and may call `exit`.
 ///
 /// It is one line so that errors give the command's own line numbers, and it opens the file by its path because
 /// `sh` can't name a descriptor above 9.
 fn driver(fd: i32) -> String {
-    let save = format!("set +eux; {{ {SAVE}; }} >|/proc/self/fd/{fd}");
+    let save = format!("__agentrun_save /proc/self/fd/{fd}");
     format!(
-        "read -r _ || exit; exec </dev/null; . /proc/self/fd/{fd}; trap '{{ {save}; }} 2>/dev/null' EXIT; \
-         eval \"${COMMAND_VARIABLE}\"; {{ set -- \"$?\"; {save}; }} 2>/dev/null; exit \"$1\""
+        "read -r _ || exit; exec </dev/null; set -- '{{ {save}; }} 2>/dev/null'; . /proc/self/fd/{fd}; set --; \
+         eval \"${COMMAND_VARIABLE}\"; {{ set -- \"$?\"; {save}; }} 2>/dev/null; command exit \"$1\""
     )
 }

@@ -18,8 +18,15 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 pub const MAX_LISTED: usize = 500;
 pub const MAX_NOTICES: usize = 8;
+/// The most that one command's shell can leave for the next.
+pub const MAX_STATE_BYTES: usize = 4 << 20;
 /// As many as a run can have git inputs.
 pub const MAX_REPOSITORIES: usize = 256;
+
+/// A volume's root belongs to another user, so git would distrust a repository there.
+pub const GIT_DEFAULTS: &str = "[safe]\ndirectory = *\n[user]\nname = Sandbox\nemail = sandbox@agentrun.invalid\n";
+/// Beside the executor: those defaults, and then the image's own settings.
+pub const GIT_SETTINGS_FILE: &str = "gitconfig";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -34,6 +41,8 @@ pub enum Request {
         /// These replace the container's own.
         variables: Vec<(String, String)>,
     },
+    /// In this and the next two, a path may start with `~/`.
+    ///
     /// Answered by the file's bytes and [`Response::Done`], or by [`Response::NotFound`].
     Read {
         path: String,
@@ -95,13 +104,34 @@ impl Response {
     }
 }
 
-/// The limits that the sandbox has met since the last result.
+/// What comes with a result: above all, the limits that the sandbox has met since the last.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notices {
     /// Each names a cause, its limit, and what was done about it.
     pub lines: Vec<String>,
     /// The workspace kept growing beyond its size, and the run must end.
     pub workspace_full: bool,
+    #[serde(default)]
+    pub shell: ShellReport,
+}
+
+/// The shell's state after a command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShellReport {
+    pub loss: Option<Loss>,
+    /// Differs whenever the state does.
+    pub digest: u64,
+}
+
+/// Why the next command won't find all that this one did to its shell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Loss {
+    /// The shell was killed or replaced, so the state is as it was before.
+    Unsaved,
+    /// The same, because the state was over [`MAX_STATE_BYTES`].
+    TooLarge,
+    /// The shell is not bash, and kept all but its functions.
+    Functions,
 }
 
 /// What is in a folder, without the names that start with a dot.

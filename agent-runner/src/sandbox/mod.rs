@@ -27,8 +27,8 @@ pub use self::connection::{Exchange, PATIENCE};
 use crate::conversation::failed;
 use crate::link::frame::Frame;
 use crate::link::{
-    Captured, Command, Exit, KEPT_OUTPUT_BYTES, Listing, MAX_FILE_BYTES, MAX_LISTED, MAX_NOTICES, Notices, Request,
-    Response,
+    Captured, Command, Exit, GIT_DEFAULTS, GIT_SETTINGS_FILE, KEPT_OUTPUT_BYTES, Listing, MAX_FILE_BYTES, MAX_LISTED,
+    MAX_NOTICES, Notices, Request, Response, ShellReport,
 };
 use crate::settings;
 
@@ -38,6 +38,14 @@ pub struct Sandbox {
     jobs: mpsc::UnboundedSender<Job>,
     connected: watch::Receiver<bool>,
     workspace_full: Cell<bool>,
+}
+
+/// What became of a command.
+pub struct Ran {
+    pub output: Captured,
+    pub exit: Exit,
+    pub notices: Vec<String>,
+    pub shell: ShellReport,
 }
 
 /// The executor died, fell silent or spoke nonsense, all of which the sandbox's code can bring about.
@@ -93,7 +101,7 @@ impl Sandbox {
         let _ = self.jobs.send(job);
     }
 
-    pub async fn run(&self, command: Command) -> Result<(Captured, Exit, Vec<String>)> {
+    pub async fn run(&self, command: Command) -> Result<Ran> {
         let patience = Duration::from_secs(command.timeout_seconds).saturating_add(GRACE);
         let mut exchange = self.ask(Request::Run(command), patience);
         let (head, tail) = (kept_output(exchange.next().await?)?, kept_output(exchange.next().await?)?);
@@ -104,7 +112,7 @@ impl Sandbox {
             Exit::NotStarted(cause) => Exit::NotStarted(text::one_line(&cause, MAX_CAUSE_BYTES)),
             Exit::Code(_) | Exit::Signal(_) | Exit::TimedOut => exit,
         };
-        Ok((Captured { head, omitted, tail }, exit, self.heed(notices)))
+        Ok(Ran { output: Captured { head, omitted, tail }, exit, shell: notices.shell, notices: self.heed(notices) })
     }
 
     /// Gives the notices' text, and remembers whether they end the run.
@@ -203,6 +211,8 @@ async fn serve(
 
 /// The sandbox starts the file as soon as it sees it, so it must appear whole.
 fn install(path: &Path) -> io::Result<()> {
+    let git = format!("{GIT_DEFAULTS}[include]\npath = /etc/gitconfig\npath = /usr/local/etc/gitconfig\n");
+    fs::write(path.with_file_name(GIT_SETTINGS_FILE), git)?;
     let partial = path.with_extension("partial");
     fs::copy(std::env::current_exe()?.with_file_name("agent-executor"), &partial)?;
     fs::set_permissions(&partial, Permissions::from_mode(0o755))?;

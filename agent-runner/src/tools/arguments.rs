@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -17,8 +18,28 @@ pub fn parse<T: Tool>(arguments: &str) -> Result<T, String> {
         // The position is of no use: it may be one in the tidied text.
         let position = format!(" at line {} column {}", error.line(), error.column());
         let error = quote(error.to_string().trim_end_matches(&position));
-        format!("Invalid arguments: {error}. Call {} again with arguments like {}", T::NAME, T::EXAMPLE)
+        let known = T::parameters();
+        let unknown: Vec<_> = given(arguments).filter(|name| known["properties"].get(name).is_none()).collect();
+        let unknown =
+            if unknown.is_empty() { String::new() } else { format!(" Unknown: {}.", quote(&unknown.join(", "))) };
+        format!("Invalid arguments: {error}.{unknown} Call {} again with arguments like {}", T::NAME, T::EXAMPLE)
     })
+}
+
+/// The names of the arguments that say something. Some models send all that there are, and leave the rest blank.
+pub fn given(arguments: &str) -> impl Iterator<Item = String> {
+    let fields: Fields = serde_json::from_str(arguments).unwrap_or_default();
+    fields.into_iter().filter(|(_, value)| !matches!(value.get(), "null" | r#""""# | "[]" | "0")).map(|(name, _)| name)
+}
+
+/// A string's text, or any other value as it was written. Models and servers send text that is JSON as JSON.
+pub fn text_of(value: &RawValue) -> serde_json::Result<String> {
+    if value.get().starts_with('"') { serde_json::from_str(value.get()) } else { Ok(value.get().into()) }
+}
+
+/// The same, for a field.
+pub fn text<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
+    text_of(&Box::<RawValue>::deserialize(field)?).map(Some).map_err(Error::custom)
 }
 
 /// Drops nulls, which models send for arguments that they don't use, and gives values the types in the schema.
@@ -72,7 +93,7 @@ mod tests {
     fn a_mistake_is_named_beside_an_example() {
         for (arguments, expected) in [
             ("", "missing field `command`"),
-            (r#"{"cmd":"ls"}"#, "missing field `command`"),
+            (r#"{"cmd":"ls"}"#, "missing field `command`. Unknown: cmd."),
             (r#"{"command":["ls"]}"#, "expected a string"),
             (r#"{"command":"l"#, "EOF"),
             (r#"["ls"]"#, "not a JSON object"),

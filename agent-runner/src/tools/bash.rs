@@ -5,7 +5,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Context, Output, Tool, Toolbox};
-use crate::link::{Captured, Command, Exit};
+use crate::link::{Captured, Command, Exit, Loss, MAX_STATE_BYTES};
+use crate::sandbox::Ran;
 
 /// Even if every byte needs a JSON escape, the command fits in one frame.
 const MAX_COMMAND_BYTES: usize = 640 << 10;
@@ -17,9 +18,9 @@ pub struct Bash {
 
 impl Tool for Bash {
     const NAME: &str = "execute_bash";
-    const DESCRIPTION: &str = "Run a shell command and see what it prints. The current directory and exported \
-        variables carry over to the next command. It can't read input. End a command with & to keep it running in \
-        the background.";
+    const DESCRIPTION: &str = "Run a shell command and see what it prints. The current directory, variables \
+        and functions carry over to the next command; traps and set -eux don't. It can't read input. End a command \
+        with & to keep it running in the background.";
     const EXAMPLE: &str = r#"{"command": "ls -l"}"#;
 
     fn parameters() -> Value {
@@ -30,40 +31,62 @@ impl Tool for Bash {
         })
     }
 
+    async fn needs(&self, unused: &[String], _: &Context<'_>) -> Result<bool> {
+        Ok(unused.iter().any(|name| names_a_directory(name)))
+    }
+
     async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
-        if self.command.len() > MAX_COMMAND_BYTES {
-            let limit = MAX_COMMAND_BYTES >> 10;
-            return Ok(Output::error(format!("Not run: it is over the limit of {limit} KiB. Do it in parts.")));
-        }
-        let timeout_seconds = context.limits.command_timeout_seconds;
-        let workspace = context.workspace.path.clone();
-        let (output, exit, notices) =
-            context.sandbox.run(Command { text: self.command, workspace, timeout_seconds }).await?;
-        Ok(notices
-            .iter()
-            .fold(describe(&output, &exit, timeout_seconds), |output, notice| with_trouble(&output.text, notice)))
+        execute(self.command, context, true).await
     }
 }
 
-/// The output as it was printed, then a line in brackets unless the command succeeded.
-fn describe(output: &Captured, exit: &Exit, timeout_seconds: u64) -> Output {
-    let text = readable(output);
-    let trouble = match exit {
-        Exit::Code(0) if text.trim().is_empty() => return Output::ok("[no output]"),
-        Exit::Code(0) => return Output::ok(text),
-        Exit::Code(code) => format!("exit code {code}"),
-        Exit::Signal(signal) => format!("killed by signal {signal}"),
-        Exit::TimedOut => format!(
-            "timed out after {timeout_seconds} s and was killed; run long jobs in the background: command >log 2>&1 &"
-        ),
-        Exit::NotStarted(cause) => format!("not started: {cause}"),
-    };
-    with_trouble(&text, &trouble)
+/// In another directory than was meant, a command may destroy files.
+pub fn names_a_directory(argument: &str) -> bool {
+    let argument = argument.to_lowercase();
+    argument == "cd" || ["cwd", "pwd", "dir", "folder", "path"].iter().any(|word| argument.contains(word))
 }
 
-fn with_trouble(text: &str, trouble: &str) -> Output {
-    let newline = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    Output::error(format!("{text}{newline}[{trouble}]"))
+/// Lost state is worth telling of only if the command `may_change_shell`.
+pub async fn execute(text: String, context: &Context<'_>, may_change_shell: bool) -> Result<Output> {
+    if text.len() > MAX_COMMAND_BYTES {
+        let limit = MAX_COMMAND_BYTES >> 10;
+        return Ok(Output::error(format!("Not run: it is over the limit of {limit} KiB. Do it in parts.")));
+    }
+    let timeout_seconds = context.limits.command_timeout_seconds;
+    let workspace = context.workspace.path.clone();
+    let Ran { output, exit, notices, shell } =
+        context.sandbox.run(Command { text, workspace, timeout_seconds }).await?;
+    let described = describe(&output, &exit, shell.loss.filter(|_| may_change_shell), timeout_seconds);
+    Ok(notices.iter().fold(described, |output, notice| Output { is_error: true, ..output.noting(notice) }))
+}
+
+/// The output as it was printed, then a line in brackets unless all went well.
+fn describe(output: &Captured, exit: &Exit, loss: Option<Loss>, timeout_seconds: u64) -> Output {
+    let text = readable(output);
+    let trouble = match exit {
+        Exit::Code(0) => None,
+        Exit::Code(code) => Some(format!("exit code {code}")),
+        Exit::Signal(signal) => Some(format!("killed by signal {signal}")),
+        Exit::TimedOut => Some(format!("timed out after {timeout_seconds} s and was killed")),
+        Exit::NotStarted(cause) => Some(format!("not started: {cause}")),
+    };
+    let is_error = trouble.is_some();
+    let advice = (*exit == Exit::TimedOut).then(|| "run long jobs in the background: command >log 2>&1 &".into());
+    let clauses: Vec<_> = [trouble, loss.map(explain), advice].into_iter().flatten().collect();
+    match clauses[..] {
+        [] if text.trim().is_empty() => Output::ok("[no output]"),
+        [] => Output::ok(text),
+        _ => Output { is_error, ..Output::ok(text).noting(&clauses.join("; ")) },
+    }
+}
+
+fn explain(loss: Loss) -> String {
+    let undone = "this command's changes to the shell's directory, variables and functions are lost";
+    match loss {
+        Loss::Unsaved => undone.into(),
+        Loss::TooLarge => format!("{undone}, since they passed {} MiB; keep data in files", MAX_STATE_BYTES >> 20),
+        Loss::Functions => "there is no bash, so functions are lost when the command that defines them ends".into(),
+    }
 }
 
 fn readable(Captured { head, omitted, tail }: &Captured) -> String {
@@ -79,7 +102,7 @@ mod tests {
     #[test]
     fn a_result_is_the_output_and_then_what_went_wrong() {
         let shown = |head: &[u8], omitted, tail: &[u8], exit| {
-            describe(&Captured { head: head.into(), omitted, tail: tail.into() }, &exit, 5)
+            describe(&Captured { head: head.into(), omitted, tail: tail.into() }, &exit, None, 5)
         };
         assert_eq!(shown(b"a\n", 0, b"", Exit::Code(0)), Output::ok("a\n"));
         assert_eq!(shown(b"\n", 0, b"", Exit::Code(0)), Output::ok("[no output]"));

@@ -16,9 +16,10 @@ pub struct Edit {
 }
 
 impl Edit {
-    fn new(file: &[u8], old: Range<usize>, new: &str) -> Self {
+    fn new(file: &[u8], old: Range<usize>, new: &str) -> Result<Self, String> {
+        require_one_encoding(file, new)?;
         let bytes = [&file[..old.start], new.as_bytes(), &file[old.end..]].concat();
-        Self { bytes, changed: old.start..old.start + new.len() }
+        Ok(Self { bytes, changed: old.start..old.start + new.len() })
     }
 
     /// The changed lines among their neighbours.
@@ -41,13 +42,16 @@ pub fn replace(file: &[u8], old: &str, new: &str) -> Result<Edit, String> {
     let next = |last: &usize| finder.find(&text[last + 1..]).map(|at| last + 1 + at);
     let starts: Vec<_> = std::iter::successors(finder.find(&text), next).take(MAX_MATCHES_LISTED + 1).collect();
     let [start] = starts[..] else {
+        if starts.is_empty() {
+            require_one_encoding(file, old)?;
+        }
         return Err(if starts.is_empty() { no_match(file, old) } else { many_matches(&text, &starts) });
     };
     // Just past the byte before, which keeps a CR with its LF.
     let in_file = |offset: usize| offset.checked_sub(1).and_then(|before| seen().nth(before)).map_or(0, |at| at + 1);
     let range = in_file(start)..in_file(start + old.len());
     let new = if is_literal { new.into() } else { with_ending(new, ending_near(file, range.start)) };
-    Ok(Edit::new(file, range, &new))
+    Edit::new(file, range, &new)
 }
 
 /// Adds whole lines after line `after`, where 0 is the top.
@@ -65,7 +69,19 @@ pub fn insert(file: &[u8], after: usize, new: &str) -> Result<Edit, String> {
     } else {
         format!("{new}\n")
     };
-    Ok(Edit::new(file, at..at, &with_ending(&new, ending_near(file, at))))
+    Edit::new(file, at..at, &with_ending(&new, ending_near(file, at)))
+}
+
+/// The model's text is UTF-8. Which other encoding a file has can only be guessed, but they agree on ASCII.
+fn require_one_encoding(file: &[u8], text: &str) -> Result<(), String> {
+    match (text.chars().find(|c| !c.is_ascii()), str::from_utf8(file)) {
+        (Some(character), Err(error)) => Err(format!(
+            "it is not UTF-8 (see line {}), so {character:?} can't be matched or written in its encoding. Use only \
+             ASCII, edit it with a program that names the encoding, or convert it first with iconv.",
+            line_at(file, error.valid_up_to())
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// That of the line at `offset`, or else of the one before.
@@ -150,6 +166,16 @@ mod tests {
         assert!(insert(b"a\n", 2, "x").err().unwrap().contains("from 0 to 1"));
     }
 
+    #[test]
+    fn a_file_never_gains_a_second_encoding() {
+        let latin = b"tea\ncaf\xe9\n";
+        for refused in [insert(latin, 0, "thé"), replace(latin, "tea", "thé"), replace(latin, "café", "tea")] {
+            assert!(refused.err().unwrap().contains("not UTF-8 (see line 2), so 'é'"));
+        }
+        assert_eq!(replace(latin, "tea", "milk").unwrap().bytes, b"milk\ncaf\xe9\n");
+        assert_eq!(insert("café\n".as_bytes(), 1, "thé").unwrap().bytes, "café\nthé\n".as_bytes());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -158,7 +184,7 @@ mod tests {
             sides in prop::array::uniform2(prop::collection::vec(prop::sample::select(&b"a\t\r\n\xff\xef"[..]), 0..20)),
         ) {
             let file = |middle: &str| [&sides[0], middle.as_bytes(), &sides[1]].concat();
-            prop_assert_eq!(replace(&file("old"), "old", "néw").unwrap().bytes, file("néw"));
+            prop_assert_eq!(replace(&file("old"), "old", "newer").unwrap().bytes, file("newer"));
         }
     }
 }

@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use agentrun_protocol::assignment::Workspace;
-use agentrun_protocol::text;
+use agentrun_protocol::{pod, text};
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::edit::{self, Edit};
 use super::view::{self, MAX_FILE_BYTES, MAX_VIEW_BYTES};
-use super::{Context, Output, Tool, Toolbox};
+use super::{Context, Output, Tool, Toolbox, arguments};
 use crate::link::Listing;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{ReadError, Sandbox};
 
 const MAX_PATH_BYTES: usize = 4096;
 const LISTED_LEVELS: usize = 2;
@@ -21,10 +21,12 @@ const LISTED_LEVELS: usize = 2;
 pub struct Editor {
     pub command: Action,
     path: String,
+    #[serde(default, deserialize_with = "arguments::text")]
     file_text: Option<String>,
+    #[serde(default, deserialize_with = "arguments::text")]
     old_str: Option<String>,
     /// Some models were trained on the other name.
-    #[serde(alias = "insert_text")]
+    #[serde(default, deserialize_with = "arguments::text", alias = "insert_text")]
     new_str: Option<String>,
     insert_line: Option<usize>,
     view_range: Option<Vec<i64>>,
@@ -48,9 +50,19 @@ impl Editor {
             Action::StrReplace => "str_replace",
             Action::Insert => "insert",
         };
+        let from_workspace = match Path::new(&self.path).strip_prefix("~") {
+            Ok(within) => Path::new(pod::HOME_DIR).join(within),
+            Err(_) => self.path.clone().into(),
+        };
         // Without `.` and doubled slashes. Where `..` leads depends on links, so that stays.
-        let path: PathBuf = Path::new(&workspace.path).join(&self.path).components().collect();
+        let path: PathBuf = Path::new(&workspace.path).join(from_workspace).components().collect();
         Some(format!("{command} {}", path.display()))
+    }
+
+    /// Absolute, or starting at `~`, which the executor expands.
+    fn located(&self, workspace: &Workspace) -> String {
+        let start = if Path::new(&self.path).starts_with("~") { "" } else { &workspace.path };
+        Path::new(start).join(&self.path).to_string_lossy().into()
     }
 }
 
@@ -77,12 +89,36 @@ impl Tool for Editor {
         })
     }
 
+    fn uses(&self, argument: &str) -> bool {
+        match argument {
+            "command" | "path" => true,
+            "view_range" => self.command == Action::View,
+            "file_text" => self.command == Action::Create,
+            "old_str" => self.command == Action::StrReplace,
+            "new_str" | "insert_text" => matches!(self.command, Action::StrReplace | Action::Insert),
+            "insert_line" => self.command == Action::Insert,
+            _ => false,
+        }
+    }
+
+    /// An unused argument may hold the text that was to replace the old, or ask to append.
+    async fn needs(&self, unused: &[String], context: &Context<'_>) -> Result<bool> {
+        Ok(match self.command {
+            _ if unused == ["view_range"] || self.path.len() > MAX_PATH_BYTES => false,
+            Action::View | Action::Insert => false,
+            Action::StrReplace => self.new_str.as_ref().is_none_or(String::is_empty),
+            Action::Create => {
+                let old = context.sandbox.read_file(&self.located(context.workspace), 0).await?;
+                self.file_text.as_ref().is_none_or(String::is_empty) || matches!(old, Err(ReadError::Refused(_)))
+            }
+        })
+    }
+
     async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
         if self.path.len() > MAX_PATH_BYTES {
             return Ok(Output::error(format!("path is over the limit of {MAX_PATH_BYTES} bytes.")));
         }
-        let path = Path::new(&context.workspace.path).join(&self.path);
-        let (sandbox, path) = (context.sandbox, &*path.to_string_lossy());
+        let (sandbox, path) = (context.sandbox, &self.located(context.workspace));
         match self {
             Self { command: Action::View, view_range, .. } => show(sandbox, path, view_range.as_deref()).await,
             Self { command: Action::Create, file_text: Some(text), .. } => {

@@ -64,6 +64,12 @@ impl Output {
     pub fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::ok(text) }
     }
+
+    /// Adds a line in brackets.
+    fn noting(self, note: &str) -> Self {
+        let newline = if self.text.is_empty() || self.text.ends_with('\n') { "" } else { "\n" };
+        Self { text: format!("{}{newline}[{note}]", self.text), ..self }
+    }
 }
 
 trait Tool: DeserializeOwned {
@@ -74,6 +80,16 @@ trait Tool: DeserializeOwned {
 
     /// The JSON Schema of the arguments.
     fn parameters() -> Value;
+
+    /// Whether this call does anything with an argument of that name.
+    fn uses(&self, argument: &str) -> bool {
+        Self::parameters()["properties"].get(argument).is_some()
+    }
+
+    /// Whether it could destroy something to run the call without these arguments, which it has no use for.
+    async fn needs(&self, _unused: &[String], _: &Context<'_>) -> Result<bool> {
+        Ok(false)
+    }
 
     /// What the model can put right is an [`Output`]. An error is the platform's fault.
     async fn run(self, toolbox: &Toolbox, context: &Context<'_>) -> Result<Output>;
@@ -125,10 +141,22 @@ impl Toolbox {
     }
 
     async fn parse_and_run<T: Tool>(&self, call: &ToolCall, context: &Context<'_>) -> Result<Output> {
-        match parse::<T>(&call.arguments) {
-            Ok(tool) => tool.run(self, context).await,
-            Err(mistake) => Ok(Output::error(mistake)),
+        let tool = match parse::<T>(&call.arguments) {
+            Ok(tool) => tool,
+            Err(mistake) => return Ok(Output::error(mistake)),
+        };
+        let unused: Vec<_> = arguments::given(&call.arguments).filter(|name| !tool.uses(name)).collect();
+        if unused.is_empty() {
+            return tool.run(self, context).await;
         }
+        let properties = T::parameters()["properties"].take();
+        let known = properties.as_object().into_iter().flat_map(|all| all.keys()).filter(|name| tool.uses(name));
+        let known = known.map(String::as_str).collect::<Vec<_>>().join(", ");
+        let remark = format!("this call has no use for {}; it takes only {known}", quote(&unused.join(", ")));
+        if tool.needs(&unused, context).await? {
+            return Ok(Output::error(format!("Not run: {remark}. Send it again with those alone.")));
+        }
+        Ok(tool.run(self, context).await?.noting(&format!("ignored: {remark}")))
     }
 }
 
@@ -138,7 +166,7 @@ pub fn has_effects(call: &ToolCall) -> bool {
         && parse_as::<Editor>(call).is_none_or(|editor| editor.command != Action::View)
 }
 
-/// Whether what the call does depends on the shell's directory and variables.
+/// Whether what the call does depends on the shell's state.
 pub fn uses_shell(call: &ToolCall) -> bool {
     matches!(call.name.as_str(), Bash::NAME | Python::NAME)
 }

@@ -4,21 +4,10 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Bash, Context, Output, Tool, Toolbox};
+use super::{Context, Output, Tool, Toolbox, bash};
 
-/// Runs the program on its input, with source lines in tracebacks and no frame or name of its own.
-const LOADER: &str = r#"def load():
-    import linecache, sys
-    del globals()["load"]
-    source = sys.stdin.buffer.read().decode("utf-8-sig")
-    linecache.cache["<code>"] = (len(source), None, [line + "\n" for line in source.split("\n")], "<code>")
-    try:
-        exec(compile(source, "<code>", "exec"), globals())
-    except Exception as error:
-        import traceback
-        traceback.print_exception(type(error), error, error.__traceback__.tb_next)
-        sys.exit(1)
-load()"#;
+/// It has no single quote, so it can go between two.
+const LOADER: &str = include_str!("loader.py");
 
 #[derive(Deserialize)]
 pub struct Python {
@@ -39,13 +28,17 @@ impl Tool for Python {
         })
     }
 
-    async fn run(self, toolbox: &Toolbox, context: &Context<'_>) -> Result<Output> {
+    async fn needs(&self, unused: &[String], _: &Context<'_>) -> Result<bool> {
+        Ok(unused.iter().any(|name| bash::names_a_directory(name)))
+    }
+
+    async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
         // `printf` is built in, so no limit on a program's arguments applies. With -u, a time-out loses no output.
         let command = format!(
             "command -v python3 >/dev/null || {{ echo 'This computer has no python3 on its PATH.'; exit 127; }}\n\
              printf %s '{}' | python3 -u -c '{LOADER}'",
             self.code.replace('\'', r"'\''"),
         );
-        Bash { command }.run(toolbox, context).await
+        bash::execute(command, context, false).await
     }
 }

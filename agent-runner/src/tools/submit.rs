@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::Error;
 use serde_json::{Value, json};
 
-use super::arguments::Fields;
+use super::arguments::{Fields, text_of};
 use super::{Context, Output, Tool, Toolbox};
 
 #[derive(Deserialize)]
@@ -46,10 +46,9 @@ impl TryFrom<Fields> for Submit {
     type Error = serde_json::Error;
 
     fn try_from(fields: Fields) -> Result<Self, Self::Error> {
-        let answer = match fields.get("answer").map(|value| value.get()) {
-            Some(string) if string.starts_with('"') => Some(serde_json::from_str(string)?),
+        let answer = match fields.get("answer") {
             // Models often send a bare number, or the object that a schema asks for.
-            Some(other) => Some(other.into()),
+            Some(answer) => Some(text_of(answer)?),
             None if fields.is_empty() => None,
             // An answer under another name would be lost.
             None => return Err(Error::missing_field("answer")),

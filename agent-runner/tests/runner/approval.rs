@@ -105,7 +105,7 @@ async fn a_held_call_outlives_its_pod_and_once_approved_never_runs_twice() {
 
 #[tokio::test]
 async fn an_approved_command_does_not_run_in_a_shell_unlike_the_one_it_was_written_for() {
-    for change in ["mkdir build; cd build", "export TARGET=build"] {
+    for change in ["mkdir build; cd build", "export TARGET=build", "TARGET=build", "touch() { :; }"] {
         let plan = calls(&[editor("create", "notes"), bash_call("touch ran"), bash_call("touch later")]);
         let gateway = guarded(&["notes", "ran"], [bash(change), plan, bash("touch again"), submit("42")]).await;
         let mut pod = Pod::start(&gateway).await;

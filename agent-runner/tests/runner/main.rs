@@ -24,6 +24,7 @@ mod relay;
 mod replay;
 mod replies;
 mod shell;
+mod shell_state;
 mod skills;
 mod tools;
 mod transfers;

@@ -8,31 +8,39 @@ use crate::pod::{self, Pod};
 use crate::replies::{bash, submit};
 use crate::until;
 
-const NOTHING: &str = "[no output]";
+pub const NOTHING: &str = "[no output]";
+
+pub fn shells() -> impl Iterator<Item = String> {
+    ["/bin/bash", "/bin/sh"].map(String::from).into_iter().chain(std::env::var("AGENTRUN_TEST_SHELL"))
+}
 
 /// Runs the commands in turn. In an expected result, `…` stands for any text and `$WORKSPACE` for that path.
-async fn check_within(timeout_seconds: u64, steps: &[(&str, &str)]) {
-    let extra = std::env::var("AGENTRUN_TEST_SHELL").ok();
-    for shell in ["/bin/bash", "/bin/sh"].into_iter().chain(extra.as_deref()) {
-        let gateway = Gateway::start(steps.iter().map(|(command, _)| bash(command)).chain([submit("")])).await;
-        gateway.change(|run| run.assignment.controls.limits.command_timeout_seconds = timeout_seconds);
-        let mut pod = Pod::without_executor(&gateway);
-        pod.start_executor(&[("AGENTRUN_SHELL", shell), (ENV_MAX_PROCESSES, "5000"), ("FROM_IMAGE", "it's")]).await;
-        pod.ends().await;
-        let run = gateway.run();
-        assert_eq!(run.results().len(), steps.len() + 1);
-        for ((command, expected), result) in steps.iter().zip(run.results()) {
-            let expected = expected.replace("$WORKSPACE", &run.assignment.workspace.path);
-            let fits = match expected.split_once('…') {
-                Some((start, end)) => result.starts_with(start) && result.ends_with(end),
-                None => result == expected,
-            };
-            assert!(fits, "{shell}: {command:.200}\n gave {result:?}\n not {expected:?}");
-        }
+pub async fn check_in(shell: &str, environment: &[(&str, &str)], timeout_seconds: u64, steps: &[(&str, &str)]) {
+    let gateway = Gateway::start(steps.iter().map(|(command, _)| bash(command)).chain([submit("")])).await;
+    gateway.change(|run| run.assignment.controls.limits.command_timeout_seconds = timeout_seconds);
+    let mut pod = Pod::without_executor(&gateway);
+    let usual = [("AGENTRUN_SHELL", shell), (ENV_MAX_PROCESSES, "5000"), ("FROM_IMAGE", "it's")];
+    pod.start_executor(&[&usual, environment].concat()).await;
+    pod.ends().await;
+    let run = gateway.run();
+    assert_eq!(run.results().len(), steps.len() + 1);
+    for ((command, expected), result) in steps.iter().zip(run.results()) {
+        let expected = expected.replace("$WORKSPACE", &run.assignment.workspace.path);
+        let fits = match expected.split_once('…') {
+            Some((start, end)) => result.starts_with(start) && result.ends_with(end),
+            None => result == expected,
+        };
+        assert!(fits, "{shell}: {command:.200}\n gave {result:?}\n not {expected:?}");
     }
 }
 
-async fn check(steps: &[(&str, &str)]) {
+pub async fn check_within(timeout_seconds: u64, steps: &[(&str, &str)]) {
+    for shell in shells() {
+        check_in(&shell, &[], timeout_seconds, steps).await;
+    }
+}
+
+pub async fn check(steps: &[(&str, &str)]) {
     check_within(30, steps).await
 }
 
@@ -65,7 +73,7 @@ async fn commands_start_in_the_workspace_with_the_images_environment_and_the_lim
     check(&[
         ("pwd; cd; pwd; echo $FROM_IMAGE", "$WORKSPACE\n$WORKSPACE/.home\nit's\n"),
         (
-            "env | grep -i agentrun | sort",
+            "env | grep -iE '^_*agentrun' | sort",
             "AGENTRUN_INPUT_DIR=$WORKSPACE/input\nAGENTRUN_OUTPUT_DIR=$WORKSPACE/output\n",
         ),
         ("ls ..; echo $PATH", "input\noutput\n$WORKSPACE/.home/.local/bin:/usr/bin:/bin\n"),
@@ -77,45 +85,48 @@ async fn commands_start_in_the_workspace_with_the_images_environment_and_the_lim
 }
 
 #[tokio::test]
-async fn the_directory_and_exported_variables_carry_over() {
+async fn a_program_may_lead_its_own_group_or_session() {
     check(&[
-        (r#"mkdir "a 'é"; cd a*; export A="$(printf '1\n"$2\\ \377\047')"; B=2; unset FROM_IMAGE"#, NOTHING),
-        (r#"pwd; echo "${B-no} ${FROM_IMAGE-no}"; printenv A"#, "$WORKSPACE/a 'é\nno no\n1\n\"$2\\ \u{fffd}'\n"),
-        ("cd -", "$WORKSPACE\n"),
-        ("export A=exit; exit 3", "[exit code 3]"),
-        ("echo $A; set -e; export A=errexit; false; echo unreached", "exit\n[exit code 1]"),
-        ("echo $A; trap 'echo bye' EXIT; export A=trap", "errexit\nbye\n"),
-        ("echo $A; exec 3>lock 9>lock; set -Cu; export A=descriptors", "trap\n"),
-        ("echo $A; cat lock; export A=lost; exec echo replaced", "descriptors\nreplaced\n"),
-        ("echo $A; export PATH=/nowhere POSIXLY_CORRECT=1", "descriptors\n"),
-        ("echo $PATH", "/nowhere\n"),
-    ])
-    .await
-}
-
-#[tokio::test]
-async fn a_program_that_is_started_without_a_shell_finds_what_a_shell_would_give_it() {
-    check(&[
-        (r#"mkdir "a b"; cd "a b"; export A='"$x\ y'; echo 'echo script' >bare; chmod +x bare"#, NOTHING),
-        (r#"printenv A 'PWD'"#, "\"$x\\ y\n$WORKSPACE/a b\n"),
-        (
-            "sh -c 'yes | head -n 1; pwd; cat; cat /proc/$PPID/comm; echo e >&2; exit 3'",
-            "y\n$WORKSPACE/a b\nexecutor\ne\n[exit code 3]",
-        ),
-        ("sh -c 'kill 0'", "…]"),
-        ("./bare", "script\n"),
+        ("python3 -c 'import os; os.setsid()'", NOTHING),
+        ("python3 -c 'import os; os.setpgrp()'", NOTHING),
         ("env setsid sh -c 'echo awaited; exit 3'", "awaited\n[exit code 3]"),
-        ("A=other printenv A", "other\n"),
-        ("./missing", "…\n[exit code 127]"),
     ])
     .await
 }
 
 #[tokio::test]
-async fn a_time_out_kills_the_daemons_of_a_program_that_has_no_shell() {
-    let stubborn = "sh -c '(setsid sleep 600 & echo $! >pid); sleep 600'";
-    check_within(2, &[(stubborn, "[timed out…]"), ("while [ -e /proc/$(cat pid) ]; do sleep 0.01; done", NOTHING)])
-        .await
+async fn the_model_sees_text_and_last_frames_while_files_and_pipes_keep_their_bytes() {
+    check(&[
+        (r"echo first; seq 20000 | sed 's/.*/at &/' | tr '\n' '\r'; echo; echo last", "first\nat 20000\r\nlast\n"),
+        (r"printf '\033[31ma\033[0m\r\n' | tee file; wc -c <file; cat file | wc -c", "a\r\n12\n12\n"),
+    ])
+    .await
+}
+
+#[tokio::test]
+async fn what_python_prints_arrives_at_once() {
+    let slow = "python3 -c 'import os; print(1); os.write(2, b\"2\\n\"); print(3, end=\"\"); os._exit(0)'";
+    check(&[(slow, "1\n2\n3")]).await;
+    check_in("/bin/sh", &[("PYTHONUNBUFFERED", "")], 30, &[(slow, "2\n")]).await;
+}
+
+#[tokio::test]
+async fn the_user_has_a_name_unless_the_spec_gives_another() {
+    check(&[(r#"test "$USER" && test "$USER" = "$LOGNAME""#, NOTHING)]).await;
+    let name = "python3 -c 'import getpass; print(getpass.getuser())'";
+    check_in("/bin/sh", &[("USER", "ada")], 30, &[(name, "ada\n")]).await;
+}
+
+#[tokio::test]
+async fn git_has_defaults_that_any_other_setting_overrides() {
+    let commit = |first: &str| format!("{first}; git commit -q --allow-empty -m c; git log -1 --format='%an %cn'");
+    check(&[
+        (&commit("git init -q; export GIT_TEST_ASSUME_DIFFERENT_OWNER=1"), "Sandbox Sandbox\n"),
+        (&commit("git config --global user.name Global"), "Global Global\n"),
+        (&commit("git config user.name Local"), "Local Local\n"),
+        ("GIT_CONFIG_NOSYSTEM=1 git status", "fatal: detected dubious…[exit code 128]"),
+    ])
+    .await
 }
 
 #[tokio::test]
@@ -129,8 +140,8 @@ async fn no_command_wedges_the_next() {
         ("if then", "…\n[exit code 2]"),
         ("no-such-command", "…not found\n[exit code 127]"),
         ("exit 124", "[exit code 124]"),
-        ("kill -9 $$", "[killed by signal 9]"),
-        ("kill 0", "[killed by signal 15]"),
+        ("kill -9 $$", "[killed by signal 9; …are lost]"),
+        ("kill 0", "[killed by signal 15…]"),
         ("exec >&- 2>&-; sleep 0.1", NOTHING),
         ("set -x; true", "… true\n"),
         ("echo a\0b", "[not started: a command can't contain a NUL character]"),

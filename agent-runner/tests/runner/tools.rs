@@ -75,12 +75,68 @@ async fn what_the_editor_can_not_do_goes_back_to_the_model() {
         (editor(json!({"command": "insert", "path": "binary", "insert_line": 0, "new_str": "x"})), "not changed"),
         (editor(json!({"command": "create", "path": ".", "file_text": ""})), "Can't write"),
         (editor(json!({"command": "create", "path": "a"})), "needs file_text"),
-        (editor(json!({"command": "create", "path": "a", "file_text": {}})), "expected a string"),
+        (editor(json!({"command": "create", "path": {}, "file_text": ""})), "expected a string"),
         (editor(json!({"command": "undo", "path": "a"})), "expected one of `view`"),
         (bash(&" ".repeat(700_000)), "limit of 640 KiB"),
         (python("print(1)"), "no tool named \"python\""),
     ];
     check(&Gateway::start([]).await, steps).await;
+}
+
+#[tokio::test]
+async fn an_unused_argument_is_named_and_costs_no_text() {
+    let gateway = Gateway::start([]).await;
+    let edit = |command: &str, mut arguments: Value| {
+        (arguments["command"], arguments["path"]) = (command.into(), "f".into());
+        editor(arguments)
+    };
+    let refused = "Not run: this call has no use for";
+    let steps = [
+        (edit("create", json!({"file_text": "abcd", "why": "x"})), "/f.\n[ignored: this call has no use for why;"),
+        (edit("str_replace", json!({"old_str": "a", "new_string": "x"})), "new_string; it takes only command, new_str"),
+        (edit("str_replace", json!({"old_str": "a", "new_str": "", "file_text": "x"})), refused),
+        (edit("create", json!({"file_text": "x", "append": true})), refused),
+        (edit("create", json!({"file_text": "", "content": "x"})), refused),
+        (edit("str_replace", json!({"old_str": "b", "new_str": "", "file_text": "", "insert_line": 0})), "1\tacd\n"),
+        (edit("str_replace", json!({"old_str": "c"})), "1\tad\n"),
+        (edit("view", json!({"start_line": 2})), "1\tad\n[ignored: this call has no use for start_line;"),
+        (tool("execute_bash", json!({"command": "rm f", "cwd": "/tmp"})), "Not run: this call has no use for cwd;"),
+        (tool("execute_bash", json!({"command": "cat f", "timeout": 5})), "ad\n[ignored: this call has no use for t"),
+    ];
+    check(&gateway, steps).await;
+}
+
+#[tokio::test]
+async fn the_editor_knows_the_home_folder_and_writes_json_as_it_was_sent() {
+    let gateway = Gateway::start([]).await;
+    let object = r#"{"b": 1.50, "a": [123456789012345678901234567890]}"#;
+    let create = format!(r#"{{"command": "create", "path": "~draft", "file_text": {object}}}"#);
+    let steps = [
+        (calls(&[call("str_replace_editor", &create)]), "Wrote"),
+        (editor(json!({"command": "create", "path": "~/a/notes", "file_text": [1]})), "Wrote"),
+        (editor(json!({"command": "str_replace", "path": "~//a/notes", "old_str": "1", "new_str": 2})), "[2]"),
+        (editor(json!({"command": "insert", "path": "~/a/notes", "insert_line": 0, "new_str": "x"})), "Changed"),
+        (editor(json!({"command": "view", "path": "~"})), "\na/\na/notes"),
+        (editor(json!({"command": "create", "path": "./~/b", "file_text": "b"})), "Wrote"),
+    ];
+    check(&gateway, steps).await;
+    assert_eq!(["~draft", ".home/a/notes", "~/b"].map(|name| gateway.file(name).unwrap()), [object, "x\n[2]", "b"]);
+}
+
+#[tokio::test]
+async fn python_runs_a_program_as_from_a_file() {
+    let gateway = Gateway::start([]).await;
+    gateway.agent(|agent| agent.tools = Some(["submit", "python", "execute_bash"].map(Into::into).into()));
+    let pools = "import local, multiprocessing\ndef scale(n): return n * local.x\nif __name__ == '__main__':\n \
+        for method in 'spawn', 'forkserver', 'fork':\n  \
+        with multiprocessing.get_context(method).Pool(1) as pool: print(pool.map(scale, [1, 2]))";
+    let steps = [
+        (bash("echo 'x = 7' >local.py"), "[no output]"),
+        (python(pools), "[7, 14]\n[7, 14]\n[7, 14]\n"),
+        (python("open('name', 'w').write(__file__); print(open(__file__).read()[:11])"), "open('name'\n"),
+        (bash("test -s name && test ! -e $(cat name) && echo removed"), "removed"),
+    ];
+    check(&gateway, steps).await;
 }
 
 #[tokio::test]

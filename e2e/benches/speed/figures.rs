@@ -12,7 +12,6 @@ pub enum Measure {
     StepCommand,
     StepWrite,
     StepTransit,
-    ShellStep,
     PeerStep,
     Floor,
     Spawn,

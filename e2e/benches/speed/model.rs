@@ -16,9 +16,7 @@ use crate::harness::{SECRET, merged};
 pub const MODEL: &str = "timed";
 pub const PROMPT: &str = "Follow the plan.";
 /// What a step runs. Only a command that ran can have printed [`ECHOED`].
-pub const ECHO: &str = "/bin/echo 123'21'";
-/// The same, in a form that only a shell can run.
-pub const SHELL_ECHO: &str = "/bin/echo $((111 * 111))";
+pub const ECHO: &str = "/bin/echo $((111 * 111))";
 pub const ECHOED: &str = "12321";
 /// The one-command task. agentrun and the peer both start in the folder above their outputs.
 pub const TASK: &str = "/bin/echo done >output/answer.txt";

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::figures::{Measure, milliseconds};
 use crate::harness::OPERATOR_NAMESPACE;
-use crate::model::{ECHO, ECHOED, SHELL_ECHO, steps};
+use crate::model::{ECHO, ECHOED, steps};
 use crate::{Bench, Effort, bare};
 
 /// The indices of the ten steps around step 10, and around step 500.
@@ -41,8 +41,6 @@ pub async fn measure(bench: &Bench<'_>) {
         part(Measure::StepCommand, |step| step.command);
         part(Measure::StepWrite, |step| step.in_runner - step.command);
         part(Measure::StepTransit, |step| step.whole - step.in_runner);
-        let steps = run(bench, &format!("shell-{round}"), SHELL_ECHO, range.end).await;
-        figures.add(Measure::ShellStep, steps[range].iter().map(|step| step.whole));
     }
     let pairs = figures.samples(Measure::Spawn).into_iter().zip(figures.samples(Measure::DurableWrite));
     figures.add(Measure::Floor, pairs.map(|(spawn, write)| spawn + write));

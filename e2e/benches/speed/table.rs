@@ -30,7 +30,6 @@ const ROWS: &[Row] = &[
     ("  its command", StepCommand, "ms", Some(("the floor's process", Spawn)), Unset),
     ("  its journal write", StepWrite, "ms", Some(("the floor's write", DurableWrite)), Unset),
     ("  from and to the model", StepTransit, "ms", None, Unset),
-    ("Step that needs a shell", ShellStep, "ms", Some(("the peer", PeerStep)), Unset),
     ("Step 500", LateStep, "ms", Some(("step 10", EarlyStep)), AtMost(1.5)),
     ("Warm start", WarmStart, "ms", Some(("the peer", PeerStart)), Faster(60.0)),
     ("  creating the run", WarmCreate, "ms", None, Unset),

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::harness::{Test, assert_contains, setting, test};
 
+const COMMIT: &str = "git init -q && git commit -q --allow-empty -m first && git log --format='by %an'";
+
 fn tool(name: &str, arguments: Value) -> Turn {
     Turn::default().call(name, arguments)
 }
@@ -40,9 +42,16 @@ async fn the_default_image_serves_edits_plots_and_runs_a_read_only_skill() {
             {"path": "sums/SKILL.md", "text": "---\nname: sums\ndescription: Adds.\n---\nRun add."},
             {"path": "sums/add", "text": "#!/bin/sh\necho sum=$(($1 + $2))"},
         ]);
-        let spec = json!({"sandbox": {"image": setting("AGENTRUN_SANDBOX_IMAGE")}, "agent": {"skills": skills}});
+        let sandbox = json!({
+            "image": setting("AGENTRUN_SANDBOX_IMAGE"),
+            "env": [{"name": "BASH_ENV", "value": "$AGENTRUN_INPUT_DIR/start"}],
+        });
+        let inputs = json!([{"path": "start", "text": "export MODE=image; greet() { echo hello $MODE; }"}]);
+        let spec = json!({"sandbox": sandbox, "inputs": inputs, "agent": {"skills": skills}});
         let page = "my site/index.html";
         let plot = "import matplotlib.pyplot as p, os\np.plot([1, 2])\np.savefig(os.environ['PLOT'])\nprint('saved')";
+        let pool = "import multiprocessing as m\ndef twice(n): return 2 * n\nif __name__ == '__main__':\n \
+            with m.get_context('spawn').Pool(1) as pool: print(pool.map(twice, [21]))";
         let steps = [
             (editor(json!({"command": "create", "path": page, "file_text": "\told\r\nend"})), "Wrote"),
             (bash("cd 'my site'; export PLOT=a.png; python3 -m http.server -b 127.0.0.1 8123 & echo up"), "up"),
@@ -57,6 +66,17 @@ async fn the_default_image_serves_edits_plots_and_runs_a_read_only_skill() {
                 "Can't write",
             ),
             (bash("grep ' /.agentrun ' /proc/mounts"), " ro"),
+            (bash("cd ..; greet; MODE=mine; export -f greet; umask 077; alias hi=greet"), "hello image"),
+            (bash("hi; umask; declare -Fx"), "hello mine\n0077\ndeclare -fx greet"),
+            (bash("python3 -c 'import os; os.setsid(); print(1); os.write(2, b\"2\")'"), "1\n2"),
+            (bash(COMMIT), "by Sandbox"),
+            (python("import os; os.system('git config --global user.name Ada && git var GIT_AUTHOR_IDENT')"), "Ada <"),
+            (python(pool), "[42]"),
+            (bash("echo 'int x = y;' | gcc -fdiagnostics-color=always -xc -"), "<stdin>:1:9: error: ‘y’ undeclared"),
+            (editor(json!({"command": "create", "path": "~/a.json", "file_text": {"a": 1}})), "Wrote"),
+            (bash(r"cat ~/a.json; printf 'caf\351' >latin"), r#"{"a":1}"#),
+            (editor(json!({"command": "insert", "path": "latin", "insert_line": 0, "new_str": "thé"})), "not UTF-8"),
+            (editor(json!({"command": "str_replace", "path": "latin", "old_str": "c", "new_string": "x"})), "Not run"),
         ];
         let results = check(t, spec, steps).await;
         assert!(results[5].images[0].base64.starts_with("iVBORw0KGgo"));
@@ -74,8 +94,26 @@ async fn in_the_least_image_a_time_out_kills_one_command_and_the_editor_works() 
             (editor(json!({"command": "insert", "path": "/tmp/pid", "insert_line": 0, "new_str": "a"})), "1\ta\n"),
             (bash("while :; do :; done & while :; do echo y; done"), "[timed out after 5 s"),
             (python("print(1)"), "no python3"),
+            (bash("A=1; umask 077; alias hi='echo hello'; f() { :; }"), "functions are lost"),
+            (bash("cd /; A=2; exec true"), "variables and functions are lost"),
+            (bash("hi $A $USER $LOGNAME $PWD; umask"), "hello 1 sandbox sandbox /tmp\n0077"),
+            (bash("echo a; seq 9000 | tr '\\n' '\\r'; echo end"), "a\n9000\nend"),
         ];
         check(t, json!({"limits": {"commandTimeoutSeconds": 5}}), steps).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_program_can_commit_at_the_workspaces_root() {
+    test(async |t| {
+        let sandbox = |root| json!({"sandbox": {"image": setting("AGENTRUN_SANDBOX_IMAGE"), "root": root}});
+        t.program("user", COMMIT, sandbox(false)).await;
+        t.program("root", &format!("git config --system user.name Ada && {COMMIT}"), sandbox(true)).await;
+        for (name, expected) in [("user", "by Sandbox"), ("root", "by Ada")] {
+            let run = t.ends(name, Phase::Succeeded, "Completed").await;
+            assert_eq!(run.state().result.as_ref().unwrap().answer.as_deref(), Some(expected));
+        }
     })
     .await;
 }

@@ -29,7 +29,7 @@ const MAX_RESPITE: Duration = Duration::from_millis(400);
 /// The executor's own children.
 #[derive(Clone, Copy)]
 pub struct Children {
-    /// The running command's first process, or the program.
+    /// The running command's shell, or the program.
     pub running: Option<Pid>,
     pub spare: Option<Pid>,
 }
@@ -150,6 +150,7 @@ impl Guard {
         Notices {
             lines: self.notices.drain(..).map(|(_, line)| line).take(MAX_NOTICES).collect(),
             workspace_full: self.space.as_ref().is_some_and(Space::has_overflowed),
+            ..Notices::default()
         }
     }
 
