@@ -5,9 +5,9 @@ mod parallel;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
-use agentrun_protocol::assignment::Model;
+use agentrun_protocol::assignment::{Limits, Model, Pricing};
 use agentrun_protocol::client::Client;
-use agentrun_protocol::journal::{Event, Outcome};
+use agentrun_protocol::journal::{Event, Outcome, Summary};
 use agentrun_protocol::message::{Reply, Task};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -18,22 +18,33 @@ use crate::journal::{self, Journal};
 use crate::limits;
 use crate::model::{self, Session};
 
+/// Near a limit the model is told to give its answer, so it has room for that however little is left.
+const LAST_WORD_TOKENS: u64 = 1000;
+
 /// Whether the run goes on. The error is the platform's fault, and ends only this attempt.
 pub type Flow<T = ()> = Result<ControlFlow<Outcome, T>>;
 
 pub struct Meter<'a> {
     session: Session<'a>,
     controls: &'a Controls,
+    pricing: Option<Pricing>,
 }
 
 impl<'a> Meter<'a> {
     pub fn new(client: &'a Client, model: &'a Model, controls: &'a Controls) -> Self {
-        Self { session: Session::new(client, model), controls }
+        Self { session: Session::new(client, model), controls, pricing: model.pricing }
     }
 
     /// Sends the conversation, and journals the reply.
     pub async fn step(&mut self, journal: &mut Journal) -> Flow<Result<(), model::Error>> {
-        Ok(self.ask(journal, None).await?.map_continue(|reply| reply.map(|reply| record(journal, reply))))
+        let allowance = self.allowance(journal);
+        let reply = match self.ask(journal, None).await? {
+            Continue(Ok(reply)) => reply,
+            other => return Ok(other.map_continue(|error| error.map(drop))),
+        };
+        let was_stopped = reply.truncated && reply.usage.output_tokens > allowance;
+        record(journal, reply);
+        Ok(forbidden(self.controls, journal).filter(|_| was_stopped).map_or(Continue(Ok(())), Break))
     }
 
     /// Sends the conversation, or else `aside` alone. The caller journals the reply's usage.
@@ -48,11 +59,26 @@ impl<'a> Meter<'a> {
         let turns = if aside.is_some() { &[] } else { conversation.turns() };
         let start = Instant::now();
         let checked = |reply| model::check_parser(&reply, task, conversation.prose_replies()).map(|()| reply);
-        match self.session.complete(task, turns).await.and_then(checked) {
+        match self.session.complete(task, turns, self.allowance(journal)).await.and_then(checked) {
             Err(model::Error::Platform(error)) => Err(error).context("can't call the model"),
             result => Ok(Continue(result.map(|reply| Reply { duration_ms: elapsed_ms(start), ..reply }))),
         }
     }
+
+    fn allowance(&self, journal: &Journal) -> u64 {
+        allowance(&self.controls.limits(), journal.conversation().summary(), self.pricing)
+    }
+}
+
+/// How many tokens a reply may have before the limits on tokens and cost stop it.
+fn allowance(limits: &Limits, summary: &Summary, pricing: Option<Pricing>) -> u64 {
+    let within = |max: u64, used: u64| max.saturating_sub(used).max(LAST_WORD_TOKENS.min(max));
+    let by_tokens = limits.max_total_tokens.map(|max| within(max, summary.total_tokens()));
+    let by_cost = limits.max_cost_usd.zip(pricing.filter(|pricing| pricing.output > 0.0)).map(|(max, pricing)| {
+        let tokens = |usd: f64| (usd / pricing.output * 1e6) as u64;
+        within(tokens(max), tokens(summary.cost_usd.unwrap_or(0.0)))
+    });
+    by_tokens.into_iter().chain(by_cost).min().unwrap_or(u64::MAX)
 }
 
 fn forbidden(controls: &Controls, journal: &Journal) -> Option<Outcome> {
@@ -70,4 +96,29 @@ fn record(journal: &mut Journal, reply: Reply) {
 
 pub fn elapsed_ms(start: Instant) -> u64 {
     start.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use agentrun_protocol::message::Usage;
+
+    use super::*;
+
+    #[test]
+    fn a_reply_may_use_what_is_left_of_the_tighter_limit_or_else_give_a_short_answer() {
+        let pricing = Some(Pricing { output: 125.0, ..Pricing::default() });
+        for (max_total_tokens, max_cost_usd, used, expected) in [
+            (None, None, 0, u64::MAX),
+            (Some(100), None, 0, 100),
+            (Some(9000), None, 4000, 5000),
+            (Some(9000), None, 8990, 1000),
+            (Some(9000), Some(1.0), 0, 4000),
+        ] {
+            let usage = Usage { input_tokens: used, cost_usd: Some(0.5), ..Usage::default() };
+            let mut summary = Summary::default();
+            summary.apply(&Event::Reply(Reply { usage, ..Reply::default() }));
+            let limits = Limits { max_total_tokens, max_cost_usd, ..Limits::default() };
+            assert_eq!(allowance(&limits, &summary, pricing), expected, "{limits:?}");
+        }
+    }
 }

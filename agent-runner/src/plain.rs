@@ -85,6 +85,14 @@ fn conclude(reply: &Reply, schema: Option<&Schema>) -> Result<Outcome, String> {
     if text.is_empty() {
         return Ok(failed(Reason::NoAnswer, "The model's reply held no text.").by(Blame::Agent));
     }
+    if reply.text.trim().len() > answer::MAX_BYTES {
+        let message = format!(
+            "The model's reply has {} bytes, and an answer may have {}. All of it is in the run's log.",
+            reply.text.len(),
+            answer::MAX_BYTES
+        );
+        return Ok(failed(Reason::OutputLimit, message).by(Blame::Platform));
+    }
     let answer = schema.map_or_else(|| Ok(text.into()), |schema| schema.check(text))?;
     Ok(succeeded(Reason::Answered, "The model answered.", Some(answer)))
 }
@@ -102,5 +110,14 @@ mod tests {
         assert_eq!(ending(" 42\n", false), (true, "Answered".into(), Some("42".into())));
         assert_eq!(ending("So it is", true), (false, "OutputLimit".into(), Some("So it is".into())));
         assert_eq!(ending(" ", false), (false, "NoAnswer".into(), None));
+    }
+
+    #[test]
+    fn a_reply_that_is_too_long_for_an_answer_is_not_passed_off_as_one() {
+        for (bytes, is_whole) in [(answer::MAX_BYTES, true), (answer::MAX_BYTES + 1, false)] {
+            let outcome = conclude(&Reply { text: "x".repeat(bytes), ..Reply::default() }, None).unwrap();
+            assert_eq!((outcome.succeeded, outcome.blame == Blame::Agent), (is_whole, is_whole));
+            assert_eq!(outcome.answer.map(|answer| answer.len()), is_whole.then_some(bytes));
+        }
     }
 }

@@ -32,6 +32,13 @@ impl Agent<'_> {
             Break(outcome) => return Ok(Break(outcome)),
             Continue(Ok(())) => {}
             Continue(Err(model::Error::ContextFull(_))) => return self.compact().await,
+            Continue(Err(model::Error::TooLarge(why))) => {
+                // The limit is not the model's, so it is not the agent's doing if compacting doesn't help.
+                return Ok(self.compact().await?.map_break(|outcome| match outcome.reason {
+                    Reason::ContextFull => failed(Reason::ModelError, why).by(Blame::Provider),
+                    _ => outcome,
+                }));
+            }
             Continue(Err(error)) => {
                 return Ok(Break(failed(Reason::ModelError, error.to_string()).by(Blame::Provider)));
             }
@@ -80,7 +87,11 @@ impl Agent<'_> {
             match self.meter.ask(self.journal, Some(&request)).await? {
                 Break(outcome) => return Ok(Break(outcome)),
                 Continue(Ok(reply)) => break reply,
-                Continue(Err(model::Error::ContextFull(_))) if room / 2 >= 4 * compaction::MIN_BYTES => room /= 2,
+                Continue(Err(model::Error::ContextFull(_) | model::Error::TooLarge(_)))
+                    if room / 2 >= 4 * compaction::MIN_BYTES =>
+                {
+                    room /= 2
+                }
                 // The window has no room for a summary, so a digest is the most that this model can have.
                 Continue(Err(model::Error::ContextFull(_))) => break Reply::default(),
                 Continue(Err(error)) => {

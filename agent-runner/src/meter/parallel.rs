@@ -6,11 +6,12 @@
 use std::cell::RefCell;
 use std::ops::ControlFlow::{Break, Continue};
 
-use agentrun_protocol::journal::Event;
+use agentrun_protocol::assignment::Pricing;
+use agentrun_protocol::journal::{Event, Outcome};
 use agentrun_protocol::message::{Question, Reply, Usage};
 use tokio::sync::watch;
 
-use super::{Flow, forbidden, record};
+use super::{Flow, allowance, forbidden, record};
 use crate::controls::Controls;
 use crate::journal::Journal;
 use crate::limits;
@@ -38,7 +39,7 @@ impl<'a, 'j> Parallel<'a, 'j> {
         loop {
             let stored = self.journal.borrow().spending_durable();
             stored.await?;
-            if let Some(outcome) = forbidden(self.controls, &self.journal.borrow()) {
+            if let Some(outcome) = self.reached() {
                 return Ok(Break(outcome));
             }
             let mut summary = self.journal.borrow().conversation().summary().clone();
@@ -51,6 +52,16 @@ impl<'a, 'j> Parallel<'a, 'j> {
             }
             reserved.changed().await?;
         }
+    }
+
+    /// How many tokens a reply may have by now.
+    pub fn allowance(&self, pricing: Option<Pricing>) -> u64 {
+        allowance(&self.controls.limits(), self.journal.borrow().conversation().summary(), pricing)
+    }
+
+    /// The limit that forbids another call.
+    pub fn reached(&self) -> Option<Outcome> {
+        forbidden(self.controls, &self.journal.borrow())
     }
 
     /// A call that cost nothing has no reply.

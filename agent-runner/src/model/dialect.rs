@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use agentrun_protocol::assignment::{Model, Protocol, Vendor};
 use serde_json::{Map, Value};
 
+use super::words::Words;
 use super::{Error, json};
 use crate::conversation::Turn;
 
@@ -14,11 +15,12 @@ const MAX_OUTPUT_TOKENS: &str = "max_output_tokens";
 pub const CAP_NAMES: [&str; 3] = [MAX_TOKENS, MAX_COMPLETION_TOKENS, MAX_OUTPUT_TOKENS];
 /// Anthropic requires a cap. A thinking budget comes on top of this one.
 const ANTHROPIC_CAP_TOKENS: u64 = 32_000;
+const MIN_CAP_TOKENS: u64 = 16;
 const MIN_HALVED_CAP_TOKENS: u64 = 8192;
 
 /// A run can do without these.
 const OPTIONAL: [&str; 6] =
-    ["temperature", "stream_options", "prompt_cache_key", "cache_control", "reasoning_content", "reasoning"];
+    ["temperature", "stream_options", "prompt_cache_key", "thinking_blocks", "reasoning_content", "reasoning"];
 /// How servers say that they don't take a parameter, as opposed to its value being out of range.
 const NOT_TAKEN: [&str; 9] = [
     "unsupported",
@@ -33,6 +35,7 @@ const NOT_TAKEN: [&str; 9] = [
 ];
 const CLAUDES_WITHOUT_SAMPLING: [&str; 4] = ["opus-4-7", "opus-4-8", "sonnet-5", "fable"];
 
+#[derive(Clone)]
 pub struct Dialect {
     /// The most tokens in a reply, and the parameter for it.
     pub cap: Option<u64>,
@@ -44,6 +47,8 @@ pub struct Dialect {
     pub always_reasoning: bool,
     /// The provider no longer accepts the signed reasoning in this many turns at the start of the history.
     pub stale_turns: usize,
+    /// The server takes the user's words only after the model's, and not after a call's result.
+    pub bridges: bool,
     /// The run's `extraBody`, less any cap.
     pub extra_body: Map<String, Value>,
     refused: Vec<&'static str>,
@@ -79,6 +84,7 @@ impl Dialect {
             refused_images: HashSet::new(),
             always_reasoning: model.vendor == Vendor::DeepSeek,
             stale_turns: 0,
+            bridges: false,
             extra_body,
             refused: if takes_temperature(model) { Vec::new() } else { vec!["temperature"] },
             full_cap: cap,
@@ -100,8 +106,38 @@ impl Dialect {
         self.turns = turns;
     }
 
+    /// The same, with the least cap that every server takes.
+    pub fn brief(&self) -> Self {
+        Self { cap: Some(self.thinking_budget + MIN_CAP_TOKENS), ..self.clone() }
+    }
+
     /// Changes what the error objects to, if anything, and says what. No change is undone, so asking again ends.
     pub fn learn(&mut self, error: &Error, model: &Model, turns: &[Turn]) -> Option<&'static str> {
+        self.learn_of_history(error, model, turns).or_else(|| self.learn_of_parameters(error, model, turns))
+    }
+
+    /// A proxy may pass these refusals on as a fault of its own.
+    fn learn_of_history(&mut self, error: &Error, model: &Model, turns: &[Turn]) -> Option<&'static str> {
+        let (Error::Permanent(message) | Error::Transient { message, throttled: false, .. }) = error else {
+            return None;
+        };
+        let words = Words::new(message, []);
+        let is_marked =
+            model.protocol == Protocol::Anthropic || (model.protocol == Protocol::OpenAIChat && is_claude(&model.name));
+        if message.to_lowercase().contains("encrypted content is not supported") {
+            self.refuse("include")
+        } else if words.say_bad_reasoning() && self.stale_turns < turns.len() {
+            self.stale_turns = turns.len();
+            Some("no earlier reasoning")
+        } else if words.say_role_order() && !turns.is_empty() && !self.bridges {
+            self.bridges = true;
+            Some("a short reply before each of the user's messages")
+        } else {
+            (is_marked && words.say_cache_mark()).then(|| self.refuse("cache_control"))?
+        }
+    }
+
+    fn learn_of_parameters(&mut self, error: &Error, model: &Model, turns: &[Turn]) -> Option<&'static str> {
         let message = error.to_string().to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
         let names = |name: &str| message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name);
@@ -111,7 +147,9 @@ impl Dialect {
         });
         let shown_images: Vec<_> = shown_images.filter(|id| !self.refused_images.contains(*id)).cloned().collect();
         match error {
-            Error::ContextFull(_) if says(&[MAX_TOKENS, "completion", "output"]) => self.halve_cap(),
+            Error::ContextFull(_) | Error::TooLarge(_) if says(&[MAX_TOKENS, "new_tokens", "completion", "output"]) => {
+                self.halve_cap()
+            }
             // llama.cpp refuses images with status 500.
             Error::Permanent(_) | Error::Transient { throttled: false, .. }
                 if model.vision.is_none()
@@ -121,7 +159,6 @@ impl Dialect {
                 self.refused_images.extend(shown_images);
                 Some("none of the images so far")
             }
-            Error::Permanent(_) if says(&["encrypted content is not supported"]) => self.refuse("include"),
             Error::Permanent(_) if says(&NOT_TAKEN) && names(self.cap_name) && self.cap.is_some() => {
                 let other = if self.cap_name == MAX_TOKENS { MAX_COMPLETION_TOKENS } else { MAX_TOKENS };
                 (model.protocol == Protocol::OpenAIChat && self.takes(other)).then(|| {
@@ -131,9 +168,6 @@ impl Dialect {
             }
             Error::Permanent(_) if says(&NOT_TAKEN) => {
                 OPTIONAL.into_iter().filter(|name| names(name)).find_map(|name| self.refuse(name))
-            }
-            Error::Permanent(_) if says(&["bound to a different conversation", "encrypted content"]) => {
-                (std::mem::replace(&mut self.stale_turns, turns.len()) < turns.len()).then_some("no earlier reasoning")
             }
             Error::Permanent(_) if names("reasoning_content") => {
                 (!std::mem::replace(&mut self.always_reasoning, true)).then_some("reasoning_content in every reply")
@@ -168,6 +202,12 @@ fn takes_temperature(model: &Model) -> bool {
     }
     let reasons = is_o_series(&name) || gpt_version(&model.name) >= Some((5, 0));
     !reasons || extra("reasoning_effort") == "none" || extra("reasoning")["effort"] == "none"
+}
+
+/// Under the names that proxies and clouds give it. Other models cache by themselves.
+pub fn is_claude(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.contains("claude") || name.contains("anthropic/")
 }
 
 /// `gpt-5.1-mini` is (5, 1).

@@ -8,37 +8,11 @@ use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::address;
 use super::json::{items, string};
+use super::words::{Excess, Words};
 
 const MAX_WORDS_BYTES: usize = 1000;
-
-/// Types and codes for credit that waiting won't bring back. Most come with the status of a rate limit.
-const SPENT: [&str; 7] = [
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "organization_usage_limit_exceeded",
-    "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "billing_error",
-    "enforced_spend_limit_reached",
-];
-const OVERFLOW_CODES: [&str; 3] = ["context_length_exceeded", "exceed_context_size_error", "request_too_large"];
-const OVERFLOW_PHRASES: [&str; 12] = [
-    "maximum context length",
-    "input tokens exceed the configured limit",
-    "exceeds the context window",
-    "prompt is too long",
-    "exceed context limit",
-    "exceeds the maximum number of tokens allowed",
-    "longer than the model's context length",
-    "exceeds the maximum allowed length",
-    "exceeds the available context size",
-    "longer than the context length",
-    "longer than the maximum model length",
-    // One request that is over OpenAI's limit for a whole minute.
-    "request too large for",
-];
-const FILTER_CODES: [&str; 3] = ["content_filter", "content_policy_violation", "invalid_prompt"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -54,6 +28,12 @@ pub enum Error {
     /// The conversation no longer fits the model's window.
     #[error("{0}")]
     ContextFull(String),
+    /// The request is over a limit that is not the model's, but an account's or a proxy's. Waiting won't cure it.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The model wrote a tool call that its server could not parse, and may do better next time.
+    #[error("{0}")]
+    Unparsed(String),
     /// The provider is not at fault, so this ends the attempt and not the run.
     #[error(transparent)]
     Platform(client::Error),
@@ -72,47 +52,51 @@ impl Error {
 
     pub fn from_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        // Gemini wraps the usual object in an array, and SGLang leaves out its outer layer.
-        let json = json.get(0).unwrap_or(&json);
-        let error = json.get("error").unwrap_or(json);
+        let error = unwrapped(&json);
+        let said = said(error).unwrap_or_else(|| body.into());
         let name = format!("{} {}", status.as_u16(), status.canonical_reason().unwrap_or_default());
-        let message = match words(error).unwrap_or_else(|| text::one_line(body, MAX_WORDS_BYTES)).as_str() {
-            "" => format!("the provider answered {}", name.trim()),
-            words => format!("the provider answered {}: {words}", name.trim()),
+        let place = address::misdirected(status, headers, &said).map(|place| format!(" {place}")).unwrap_or_default();
+        let message = match text::one_line(&said, MAX_WORDS_BYTES).as_str() {
+            "" => format!("the provider answered {}{place}", name.trim()),
+            said => format!("the provider answered {}{place}: {said}", name.trim()),
         };
-        Self::classify(status.as_u16().into(), headers, error, message)
+        Self::classify(status.as_u16().into(), headers, error, &said, message)
     }
 
     /// An error that came after status 200. Its code or type tells the status that it would have had.
     pub fn from_stream(error: &Value) -> Self {
+        let error = unwrapped(error);
         let by_name = |name: &Value| match string(name) {
-            "rate_limit_error" | "rate_limit_exceeded" | "slow_down" | "overloaded_error" => Some(429),
             "authentication_error" | "permission_error" | "not_found_error" | "model_not_found" => Some(400),
             other if other.starts_with("invalid_") => Some(400),
             other => other.parse().ok(),
         };
         let status = error["code"].as_u64().or_else(|| by_name(&error["code"])).or_else(|| by_name(&error["type"]));
-        let words = words(error).unwrap_or_else(|| text::one_line(&error.to_string(), MAX_WORDS_BYTES));
-        let message = format!("the provider reported an error: {words}");
-        Self::classify(status.unwrap_or(502), &HeaderMap::new(), error, message)
+        let said = said(error).unwrap_or_else(|| error.to_string());
+        let message = format!("the provider reported an error: {}", text::one_line(&said, MAX_WORDS_BYTES));
+        Self::classify(status.unwrap_or(502), &HeaderMap::new(), error, &said, message)
     }
 
-    fn classify(status: u64, headers: &HeaderMap, error: &Value, message: String) -> Self {
-        let is = |codes: &[&str]| codes.contains(&string(&error["code"])) || codes.contains(&string(&error["type"]));
-        let lowercase = message.to_lowercase();
-        if status == 413 || is(&OVERFLOW_CODES) || OVERFLOW_PHRASES.iter().any(|phrase| lowercase.contains(phrase)) {
-            return Self::ContextFull(message);
+    fn classify(status: u64, headers: &HeaderMap, error: &Value, said: &str, message: String) -> Self {
+        let words = Words::new(said, codes(error));
+        if words.say_spent() {
+            return Self::Permanent(message);
         }
-        if is(&FILTER_CODES) {
-            return Self::Refused(message);
+        if words.say_unparsed_call() {
+            return Self::Unparsed(message);
+        }
+        match words.excess(status) {
+            Some(Excess::Window) => return Self::ContextFull(message),
+            Some(Excess::Other) => return Self::TooLarge(message),
+            None if status != 429 && words.say_filtered() => return Self::Refused(message),
+            None => {}
         }
         let retry_after = retry_after::read(headers, Timestamp::now()).or_else(|| retry_delay(error));
         // OpenRouter's 402 names a time when the credit is only tied up in other requests.
-        let throttled = matches!(status, 429 | 529)
-            || (status == 402 && retry_after.is_some())
-            || (status == 503 && lowercase.contains("overloaded"));
+        let throttled =
+            matches!(status, 429 | 529) || (status == 402 && retry_after.is_some()) || words.say_busy(status);
         let advice = headers.get("x-should-retry").and_then(|value| value.to_str().ok()?.parse().ok());
-        if advice.unwrap_or(throttled || matches!(status, 408 | 409 | 500..)) && !is_spent(error) {
+        if advice.unwrap_or(throttled || matches!(status, 408 | 409 | 500..)) {
             Self::Transient { message, retry_after, throttled }
         } else {
             Self::Permanent(message)
@@ -125,25 +109,30 @@ impl From<client::Error> for Error {
         let client::Error::Refused(refusal) = &error else { return Self::Platform(error) };
         match refusal.code {
             Code::Unreachable => Self::transient(&refusal.message),
-            Code::TooLarge => Self::ContextFull(error.to_string()),
+            Code::TooLarge => Self::TooLarge(error.to_string()),
             Code::Forbidden | Code::Invalid | Code::NotFound => Self::Permanent(error.to_string()),
             Code::Fenced | Code::Unauthenticated | Code::Unassigned | Code::Unavailable => Self::Platform(error),
         }
     }
 }
 
-fn words(error: &Value) -> Option<String> {
-    let own = error["message"].as_str().or(error.as_str())?;
-    // OpenRouter's own message says little. That of the provider behind it is here.
-    Some(text::one_line(format!("{own} {}", string(&error["metadata"]["raw"])).trim(), MAX_WORDS_BYTES))
+/// Gemini wraps the usual object in an array, and SGLang leaves out its outer layer.
+fn unwrapped(json: &Value) -> &Value {
+    let json = json.get(0).unwrap_or(json);
+    json.get("error").filter(|error| error.is_object()).unwrap_or(json)
 }
 
-/// Gemini words a passing limit as OpenAI words spent credit, so only the structured fields are read.
-fn is_spent(error: &Value) -> bool {
-    let codes = [&error["type"], &error["code"], &error["details"]["error_code"]];
-    let mut quotas = items(&error["details"]).iter().flat_map(|detail| items(&detail["violations"]));
-    codes.iter().any(|code| SPENT.contains(&string(code)))
-        || quotas.any(|quota| string(&quota["quotaId"]).contains("PerDay"))
+fn said(error: &Value) -> Option<String> {
+    let own = [&error["message"], &error["error"], &error["detail"], error].into_iter().find_map(Value::as_str)?;
+    // OpenRouter's own message says little. That of the provider behind it is here.
+    Some(format!("{own} {}", string(&error["metadata"]["raw"])).trim().into())
+}
+
+fn codes(error: &Value) -> impl Iterator<Item = &str> {
+    let own = ["code", "type", "error_type"].map(|name| &error[name]);
+    let inner = [&error["details"]["error_code"], &error["innererror"]["code"], &error["metadata"]["error_type"]];
+    let quotas = items(&error["details"]).iter().flat_map(|detail| items(&detail["violations"]));
+    own.into_iter().chain(inner).chain(quotas.map(|quota| &quota["quotaId"])).filter_map(Value::as_str)
 }
 
 /// Gemini's way to say `Retry-After`.

@@ -96,6 +96,11 @@ pub fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
 }
 
+/// Text that comes as a string, or as a list of parts that each have some.
+pub fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| items(value).iter().map(|part| string(&part["text"])).collect(), Into::into)
+}
+
 /// A call's arguments, which come as JSON text or, from some servers, as an object.
 pub fn arguments(value: &Value) -> String {
     match value {

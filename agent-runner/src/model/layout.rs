@@ -6,7 +6,7 @@
 use agentrun_protocol::message::{Reply, ToolCall};
 use serde_json::{Value, json};
 
-use super::json::{items, string};
+use super::json::{count, items, string};
 
 pub enum Block<'a> {
     Text {
@@ -58,6 +58,22 @@ pub fn append(reply: &mut Reply, entries: impl IntoIterator<Item = Value>) {
     }
 }
 
+/// Takes the start off the reply's text. It still goes back to the model, as reasoning does.
+pub fn set_aside(reply: &mut Reply, lead_bytes: usize) {
+    let lead: String = reply.text.drain(..lead_bytes).collect();
+    let Value::Array(entries) = &mut reply.replay else {
+        reply.replay["lead"] = lead.into();
+        return;
+    };
+    let mut left = lead_bytes as u64;
+    for bytes in entries.iter_mut().filter_map(|entry| entry.get_mut("text")) {
+        let taken = left.min(count(bytes));
+        (*bytes, left) = ((count(bytes) - taken).into(), left - taken);
+    }
+    let first_text = entries.iter().position(|entry| entry.get("text").is_some());
+    entries.insert(first_text.unwrap_or(0), json!({"lead": lead}));
+}
+
 /// Never empty. Providers refuse blank text, and reasoning that leads to nothing, so those are left out.
 pub fn blocks(reply: &Reply, with_reasoning: bool) -> Vec<Block<'_>> {
     let (mut text, mut reasoning, mut calls) = (&*reply.text, &*reply.reasoning, reply.calls.iter());
@@ -67,6 +83,8 @@ pub fn blocks(reply: &Reply, with_reasoning: bool) -> Vec<Block<'_>> {
             take(&mut text, bytes).map(|text| Block::Text { text, phase: &entry["phase"] })
         } else if let Some(bytes) = entry.get("thinking") {
             take(&mut reasoning, bytes).map(|text| Block::Thinking { text, signature: string(&entry["signature"]) })
+        } else if let Some(lead) = entry.get("lead") {
+            Some(Block::Text { text: string(lead), phase: &Value::Null })
         } else {
             entry.get("opaque").map(Block::Opaque).or_else(|| calls.next().map(Block::Call))
         });

@@ -1,11 +1,14 @@
 //! Calls to a model. Nothing outside this module knows a provider's format.
 
+mod address;
 mod anthropic;
 mod chat;
 mod dialect;
+mod ending;
 mod error;
 mod json;
 mod layout;
+mod pulse;
 pub mod relayed;
 mod reply;
 mod request;
@@ -13,6 +16,8 @@ mod response;
 mod responses;
 mod retry;
 mod sse;
+mod window;
+mod words;
 
 use std::time::Instant;
 
@@ -23,11 +28,14 @@ use agentrun_protocol::wire::MAX_MODEL_REQUEST_BYTES;
 
 use self::dialect::Dialect;
 pub use self::error::Error;
+pub use self::pulse::MAX_SILENCE;
+use self::pulse::Pulse;
 pub use self::reply::check_parser;
 use self::request::Request;
-use self::response::Answer;
 pub use self::response::MAX_ERROR_BODY_BYTES;
+use self::response::{Answer, Written};
 pub use self::retry::Patience;
+use self::window::Window;
 use crate::conversation::Turn;
 
 /// The most text, reasoning and arguments in one reply: about half a million tokens.
@@ -40,35 +48,62 @@ pub struct Session<'a> {
     client: &'a Client,
     model: &'a Model,
     dialect: Dialect,
+    window: Window,
+}
+
+/// What one reply is asked for with.
+#[derive(Clone, Copy)]
+struct Ask<'a> {
+    task: &'a Task,
+    turns: &'a [Turn],
+    begun: Option<&'a Reply>,
+    /// The reply is broken off once it has more tokens than this.
+    allowance: u64,
+    /// Only the server's count of the prompt is wanted.
+    only_counts: bool,
 }
 
 impl<'a> Session<'a> {
     pub fn new(client: &'a Client, model: &'a Model) -> Self {
-        Self { client, model, dialect: Dialect::new(model) }
+        Self { client, model, dialect: Dialect::new(model), window: Window::new(model) }
     }
 
-    /// One whole reply, after as many tries as it deserves.
-    pub async fn complete(&mut self, task: &Task, turns: &[Turn]) -> Result<Reply, Error> {
+    /// One whole reply, after as many tries as it deserves. It is cut short if it outgrows `allowance` tokens.
+    pub async fn complete(&mut self, task: &Task, turns: &[Turn], allowance: u64) -> Result<Reply, Error> {
         self.dialect.follow(turns.len());
-        let Answer { mut reply, mut paused } = self.persist(task, turns, None).await?;
+        let ask = Ask { task, turns, begun: None, allowance, only_counts: false };
+        let (Answer { mut reply, mut paused, is_ollamas, .. }, counted) = self.persist(ask).await?;
+        self.window.is_ollamas = is_ollamas;
+        if self.window.doubts(task, turns, counted) {
+            let (recount, recounted) =
+                self.persist(Ask { task: &window::padded(task), only_counts: true, ..ask }).await?;
+            self.window.settle(counted, recounted)?;
+            // Its tokens would be taken for those of the conversation.
+            reply.usage.cost_usd = reply::sum(reply.usage, recount.reply.usage).cost_usd;
+        }
         for _ in 0..MAX_PAUSES {
             if !paused {
                 break;
             }
-            let rest = self.persist(task, turns, Some(&reply)).await?;
+            let (rest, _) = self.persist(Ask { begun: Some(&reply), ..ask }).await?;
             reply::extend(&mut reply, rest.reply);
             paused = rest.paused;
         }
+        reply::separate_reasoning(&mut reply);
         reply::make_ids_unique(&mut reply.calls, turns);
         Ok(reply)
     }
 
-    async fn persist(&mut self, task: &Task, turns: &[Turn], begun: Option<&Reply>) -> Result<Answer, Error> {
+    /// With the answer comes the server's own count of the prompt, which is 0 if it gave none.
+    async fn persist(&mut self, ask: Ask<'_>) -> Result<(Answer, u64), Error> {
+        let Ask { task, turns, begun, allowance, only_counts } = ask;
         let mut patience = Patience::default();
         loop {
-            let request = Request { model: self.model, dialect: &self.dialect, task, turns, begun };
+            let brief = only_counts.then(|| self.dialect.brief());
+            let request =
+                Request { model: self.model, dialect: brief.as_ref().unwrap_or(&self.dialect), task, turns, begun };
             let start = Instant::now();
-            let error = match self.exchange(&request).await {
+            let error = match self.exchange(&request, allowance).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
@@ -81,15 +116,25 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn exchange(&self, request: &Request<'_>) -> Result<Answer, Error> {
+    async fn exchange(&self, request: &Request<'_>, allowance: u64) -> Result<(Answer, u64), Error> {
         let body = request.encode().map_err(|error| Error::Platform(error.into()))?;
         let bytes = body.len();
         if bytes > MAX_MODEL_REQUEST_BYTES {
-            return Err(Error::ContextFull(format!("the request is over {MAX_MODEL_REQUEST_BYTES} bytes")));
+            return Err(Error::TooLarge(format!("the request is over {MAX_MODEL_REQUEST_BYTES} bytes")));
         }
-        let mut answer = response::read(self.model.protocol, self.client.model(body.into()).await?).await?;
+        let pulse = Pulse::new(&self.client.waits);
+        let goes_on = |written: Written| {
+            pulse.beat();
+            written.tokens() <= allowance
+        };
+        let call = async { response::read(self.model.protocol, self.client.model(body.into()).await?, goes_on).await };
+        let mut answer = pulse.watch(MAX_SILENCE, call).await?;
+        let counted = answer.reply.usage.input_tokens;
         reply::meter(&mut answer.reply, request, bytes);
-        Ok(answer)
+        if answer.is_unexplained && request.dialect.cap.is_none_or(|cap| answer.reply.usage.output_tokens < cap) {
+            return Err(Error::transient("the provider left the reply incomplete, and did not say why"));
+        }
+        Ok((answer, counted))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use agentrun_protocol::assignment::{Model, Pricing};
 use agentrun_protocol::message::{Reply, Task, ToolCall, Usage};
+use agentrun_protocol::reasoning::{self, Split};
 
 use super::request::Request;
 use super::{Error, json, layout};
@@ -72,15 +73,28 @@ pub fn extend(reply: &mut Reply, rest: Reply) {
     reply.calls.extend(rest.calls);
     reply.truncated = rest.truncated;
     layout::append(reply, json::items(&rest.replay).iter().cloned());
-    let (first, second) = (reply.usage, rest.usage);
-    reply.usage = Usage {
+    reply.usage = sum(reply.usage, rest.usage);
+}
+
+pub fn sum(first: Usage, second: Usage) -> Usage {
+    Usage {
         input_tokens: first.input_tokens.saturating_add(second.input_tokens),
         output_tokens: first.output_tokens.saturating_add(second.output_tokens),
         cache_read_tokens: first.cache_read_tokens.saturating_add(second.cache_read_tokens),
         cache_write_tokens: first.cache_write_tokens.saturating_add(second.cache_write_tokens),
         reasoning_tokens: first.reasoning_tokens.saturating_add(second.reasoning_tokens),
         cost_usd: first.cost_usd.into_iter().chain(second.cost_usd).reduce(|a, b| a + b),
-    };
+    }
+}
+
+/// Moves reasoning that the server left in the text to where it belongs.
+pub fn separate_reasoning(reply: &mut Reply) {
+    let Split { reasoning, answer } = reasoning::split(&reply.text);
+    let lead_bytes = reply.text.len() - answer.len();
+    if lead_bytes > 0 {
+        reply.reasoning.push_str(reasoning);
+        layout::set_aside(reply, lead_bytes);
+    }
 }
 
 /// A call that the server left as text is never run: it draws a reminder, as any prose does. But where a third reply

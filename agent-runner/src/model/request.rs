@@ -14,6 +14,8 @@ use super::{anthropic, chat, responses};
 use crate::conversation::Turn;
 
 const IMAGE_NOT_SHOWN: &str = "\n[The image is not shown to you. Inspect it with code instead.]";
+/// What the model is made to have said, where its server wants a reply before the user speaks again.
+pub const BRIDGE: &str = "OK.";
 /// `extraBody` can't change these.
 const RESERVED: [&str; 8] =
     ["model", "stream", "messages", "system", "input", "instructions", "previous_response_id", "conversation"];
@@ -97,6 +99,11 @@ impl<'a> Request<'a> {
         let ours = self.dialect.takes("cache_control") && !self.model.extra_body.contains_key("cache_control");
         (ours && !self.task.tools.is_empty()).then(|| object! {"type": "ephemeral"})
     }
+}
+
+/// Whether this turn is a note that comes straight after a call's result.
+pub fn follows_result(turns: &[Turn], index: usize) -> bool {
+    matches!(turns[..=index], [.., Turn::Result(_), Turn::Note(_)])
 }
 
 /// A call's name and arguments. Servers check the history's calls, so a malformed one would fail every later request.

@@ -4,11 +4,13 @@ use agentrun_protocol::assignment::Protocol;
 use agentrun_protocol::message::Reply;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 
-use super::{Error, MAX_REPLY_BYTES, anthropic, chat, responses, sse};
+use super::reply::estimate;
+use super::words::Words;
+use super::{Error, MAX_REPLY_BYTES, address, anthropic, chat, responses, sse};
 
 pub const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 /// The most calls in a reply or, where it comes in blocks, the most blocks.
@@ -18,17 +20,38 @@ pub trait Body: hyper::body::Body<Data = Bytes, Error: std::error::Error + Send 
 
 impl<B: hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync + 'static> + Unpin> Body for B {}
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Answer {
     pub reply: Reply,
     /// The provider goes on with this reply when it is sent back.
     pub paused: bool,
+    /// The provider says that the reply is not whole, but not why. LiteLLM says so of a filter's doing, too.
+    pub is_unexplained: bool,
+    /// As far as the reply or its address tells.
+    pub is_ollamas: bool,
+}
+
+/// How much of a reply has come. Keep-alives and empty deltas add nothing to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    /// Text, reasoning and calls.
+    pub word_bytes: usize,
+    /// What goes with them, such as signatures and encrypted reasoning.
+    pub other_bytes: usize,
+}
+
+impl Written {
+    pub fn tokens(self) -> u64 {
+        estimate(self.word_bytes)
+    }
 }
 
 /// Builds a reply from one protocol's events.
 pub trait Decoder: Default {
     /// Takes one event, or a whole reply that was not streamed, and says whether it was the last.
     fn push(&mut self, event: Value) -> Result<bool, Error>;
+
+    fn written(&self) -> Written;
 
     /// What has come, and what it cost as far as that is known, whether or not it makes a reply.
     fn so_far(&self) -> Reply;
@@ -37,7 +60,12 @@ pub trait Decoder: Default {
     fn finish(self) -> Result<Answer, Error>;
 }
 
-pub async fn read(protocol: Protocol, response: Response<impl Body>) -> Result<Answer, Error> {
+/// `goes_on` hears of each addition to the reply. If it says no, the reply is taken as cut short there.
+pub async fn read(
+    protocol: Protocol,
+    response: Response<impl Body>,
+    goes_on: impl FnMut(Written) -> bool,
+) -> Result<Answer, Error> {
     let (head, body) = response.into_parts();
     if !head.status.is_success() {
         // The status says enough if the body can't be had.
@@ -45,23 +73,40 @@ pub async fn read(protocol: Protocol, response: Response<impl Body>) -> Result<A
         return Err(Error::from_response(head.status, &head.headers, &body));
     }
     let is = |kind| has_type(&head.headers, kind);
+    let wrong_path = |what: &str| {
+        let place = address::misdirected(StatusCode::NOT_FOUND, &head.headers, "");
+        Error::Permanent(format!("{what} {}", place.as_deref().unwrap_or("(check baseUrl)")))
+    };
     if is("text/html") {
-        return Err(Error::Permanent("the server answered with a web page; check baseUrl".into()));
+        return Err(wrong_path("the server answered with a web page"));
     }
     // Some servers send errors, or ignore `stream`, in a plain body with status 200.
     let streamed = !is("application/json");
-    match protocol {
-        Protocol::OpenAIChat => decode::<chat::Stream>(body, streamed).await,
-        Protocol::OpenAIResponses => decode::<responses::Stream>(body, streamed).await,
-        Protocol::Anthropic => decode::<anthropic::Stream>(body, streamed).await,
-    }
+    let answer = match protocol {
+        Protocol::OpenAIChat => decode::<chat::Stream>(body, streamed, goes_on).await,
+        Protocol::OpenAIResponses => decode::<responses::Stream>(body, streamed, goes_on).await,
+        Protocol::Anthropic => decode::<anthropic::Stream>(body, streamed, goes_on).await,
+    };
+    let answer =
+        answer.map(|answer| Answer { is_ollamas: answer.is_ollamas || address::is_ollamas(&head.headers), ..answer });
+    // LM Studio answers a path that it doesn't serve with status 200.
+    answer.map_err(|error| match error {
+        Error::Transient { message, .. } if !streamed && Words::new(&message, []).say_no_route() => {
+            wrong_path(&message)
+        }
+        other => other,
+    })
 }
 
 pub fn has_type(headers: &HeaderMap, kind: &str) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|own| own.as_bytes().starts_with(kind.as_bytes()))
 }
 
-async fn decode<D: Decoder>(mut body: impl Body, streamed: bool) -> Result<Answer, Error> {
+async fn decode<D: Decoder>(
+    mut body: impl Body,
+    streamed: bool,
+    mut goes_on: impl FnMut(Written) -> bool,
+) -> Result<Answer, Error> {
     let mut decoder = D::default();
     if !streamed {
         push(&mut decoder, &read_whole(body, sse::MAX_EVENT_BYTES).await?)?;
@@ -71,16 +116,28 @@ async fn decode<D: Decoder>(mut body: impl Body, streamed: bool) -> Result<Answe
     // A broken connection counts as the end: the decoder knows whether the reply was whole by then.
     while let Some(Ok(frame)) = body.frame().await {
         let Some(bytes) = frame.data_ref() else { continue };
+        let before = decoder.written();
         for data in parser.push(bytes)? {
             if push(&mut decoder, &data)? {
                 return decoder.finish();
             }
+        }
+        let written = decoder.written();
+        if written != before && !goes_on(written) {
+            return Ok(broken_off(decoder));
         }
     }
     if let Some(data) = parser.finish() {
         push(&mut decoder, &data)?;
     }
     decoder.finish()
+}
+
+/// None of its calls is run, and all that was written counts.
+fn broken_off(decoder: impl Decoder) -> Answer {
+    let Reply { text, reasoning, mut usage, .. } = decoder.so_far();
+    usage.output_tokens = usage.output_tokens.max(decoder.written().tokens());
+    Answer { reply: Reply { text, reasoning, usage, truncated: true, ..Reply::default() }, ..Answer::default() }
 }
 
 pub fn push(decoder: &mut impl Decoder, data: &str) -> Result<bool, Error> {
@@ -92,11 +149,16 @@ pub fn push(decoder: &mut impl Decoder, data: &str) -> Result<bool, Error> {
         return Ok(data == "[DONE]");
     }
     let event: Value = serde_json::from_str(object).map_err(malformed)?;
-    match &event["error"] {
-        Value::Null if event["type"] == "error" || event["object"] == "error" => Err(Error::from_stream(&event)),
-        Value::Null => decoder.push(event),
-        error => Err(Error::from_stream(error)),
+    // DashScope's errors have only a code and a message.
+    let is_flat = event["type"].is_null() && event["choices"].is_null() && event["message"].is_string();
+    if !event["error"].is_null()
+        || event["type"] == "error"
+        || event["object"] == "error"
+        || (is_flat && !event["code"].is_null())
+    {
+        return Err(Error::from_stream(&event));
     }
+    decoder.push(event)
 }
 
 async fn read_whole(body: impl Body, max_bytes: usize) -> Result<String, Error> {

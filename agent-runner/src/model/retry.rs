@@ -11,6 +11,8 @@ use super::Error;
 const MAX_FAULTS: usize = 7;
 /// These take about half an hour, since thousands of runs may be sharing one limit.
 const MAX_THROTTLES: usize = 50;
+/// Each of these is paid for, and waiting does the model no good.
+const MAX_UNPARSED: usize = 4;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 /// Jitter adds up to as much again.
 const MAX_DELAY: Duration = Duration::from_secs(30);
@@ -19,6 +21,7 @@ const MAX_DELAY: Duration = Duration::from_secs(30);
 pub struct Patience {
     faults: ExponentialBackoff,
     throttles: ExponentialBackoff,
+    unparsed: usize,
     tries: usize,
 }
 
@@ -26,16 +29,25 @@ impl Default for Patience {
     fn default() -> Self {
         let backoff = ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(MAX_DELAY).with_jitter();
         let [faults, throttles] = [MAX_FAULTS, MAX_THROTTLES].map(|times| backoff.with_max_times(times).build());
-        Self { faults, throttles, tries: 0 }
+        Self { faults, throttles, unparsed: 0, tries: 0 }
     }
 }
 
 impl Patience {
     /// How long to wait before the next try, or the error to give up with.
     pub fn after(&mut self, error: Error) -> Result<Duration, Error> {
-        let Error::Transient { message, retry_after, throttled } = error else { return Err(error) };
         self.tries += 1;
-        let Some(backoff) = (if throttled { self.throttles.next() } else { self.faults.next() }) else {
+        let (message, retry_after, throttled, backoff) = match error {
+            Error::Transient { message, retry_after, throttled } => {
+                (message, retry_after, throttled, if throttled { self.throttles.next() } else { self.faults.next() })
+            }
+            Error::Unparsed(message) => {
+                self.unparsed += 1;
+                (message, None, false, (self.unparsed <= MAX_UNPARSED).then_some(Duration::ZERO))
+            }
+            lasting => return Err(lasting),
+        };
+        let Some(backoff) = backoff else {
             return Err(Error::Permanent(format!("after {} tries, {message}", self.tries)));
         };
         // Runs that were all told the same time would all come back together, so some of the backoff is added.

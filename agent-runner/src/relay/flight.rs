@@ -126,13 +126,16 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
             self.is_left |= caller.send(response.map(|_| StreamBody::new(frames).boxed_unsync())).is_err();
             reader = Some(sender);
         }
+        let allowance = self.relay.meter.allowance(self.relay.model.pricing);
+        let is_stopped = |tap: &Tap| !tap.is_over() && tap.written().tokens() > allowance;
         // A broken connection counts as the end: the tap knows whether the reply was whole by then.
-        while !self.tap.is_over()
-            && let Some(Ok(frame)) = body.frame().await
+        while !(self.tap.is_over() || is_stopped(&self.tap))
+            && let Ok(Some(Ok(frame))) =
+                tokio::time::timeout_at((self.heard + model::MAX_SILENCE).into(), body.frame()).await
         {
             let written = self.tap.written();
             let ready = self.tap.push(&frame.into_data().unwrap_or_default());
-            if self.tap.written() > written {
+            if self.tap.written() != written {
                 self.heard = Instant::now();
             }
             if let Some(open) = reader.as_ref().filter(|_| !ready.is_empty())
@@ -142,9 +145,15 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
             }
         }
         drop(body);
-        let ending = self.tap.finish();
-        self.settle(ending.error.as_ref(), self.is_left || caller.as_ref().is_some_and(Caller::is_closed));
-        self.record(Some(ending.reply), ending.error.map(|error| error.to_string()));
+        let (was_stopped, mut ending) = (is_stopped(&self.tap), self.tap.finish());
+        if was_stopped && ending.error.is_some() {
+            ending.reply.usage.output_tokens = ending.reply.usage.output_tokens.max(allowance);
+            self.record(Some(ending.reply), Some("The run's limit stopped the reply.".into()));
+            self.relay.limit.send_modify(|limit| *limit = limit.take().or(self.relay.meter.reached()));
+        } else {
+            self.settle(ending.error.as_ref(), self.is_left || caller.as_ref().is_some_and(Caller::is_closed));
+            self.record(Some(ending.reply), ending.error.map(|error| error.to_string()));
+        }
         match (ending.rest, caller, reader) {
             (Ok(rest), Some(caller), _) => drop(caller.send(server::whole(head.status, content_type, rest))),
             (Err(why), Some(caller), _) => drop(caller.send(server::rejected(Api(self.relay.model.protocol), &why))),

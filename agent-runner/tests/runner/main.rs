@@ -19,6 +19,7 @@ mod limits;
 mod model;
 mod pod;
 mod programs;
+mod providers;
 mod proxy;
 mod relay;
 mod replay;

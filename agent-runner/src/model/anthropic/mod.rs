@@ -8,7 +8,7 @@ use serde_json::Value;
 pub use self::stream::Stream;
 use super::json::{Json, object};
 use super::layout::{self, Block};
-use super::request::{Body, Request, replayable};
+use super::request::{BRIDGE, Body, Request, follows_result, replayable};
 use crate::conversation::Turn;
 
 pub fn body<'a>(request: &Request<'a>) -> Body<'a> {
@@ -35,6 +35,9 @@ fn messages<'a>(request: &Request<'a>) -> Vec<Json<'a>> {
             Turn::Note(note) if note.trim().is_empty() => continue,
             Turn::Note(note) => ("user", vec![text(note)]),
         };
+        if request.dialect.bridges && follows_result(request.turns, index) {
+            messages.push(("assistant", vec![text(BRIDGE)]));
+        }
         // All of a reply's results, and the notes after them, must share a message.
         match messages.last_mut() {
             Some((last, content)) if *last == role => content.extend(blocks),

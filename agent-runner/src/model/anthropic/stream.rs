@@ -6,10 +6,11 @@ use agentrun_protocol::message::{Reply, ToolCall, Usage};
 use serde_json::{Map, Value};
 
 use crate::model::Error;
+use crate::model::ending::{self, Ending};
 use crate::model::json::{self, count, items, string};
 use crate::model::layout::{self, Block};
 use crate::model::request::is_identifier;
-use crate::model::response::{Answer, Decoder, check_size, unfinished};
+use crate::model::response::{Answer, Decoder, Written, check_size, unfinished};
 
 /// The fields of a delta that add to the block's field of the same name.
 const GROWING: [&str; 4] = ["text", "thinking", "signature", "partial_json"];
@@ -17,7 +18,7 @@ const GROWING: [&str; 4] = ["text", "thinking", "signature", "partial_json"];
 #[derive(Default)]
 pub struct Stream {
     blocks: BTreeMap<u64, Map<String, Value>>,
-    bytes: usize,
+    written: Written,
     counts: Map<String, Value>,
     stop_reason: Option<String>,
     explanation: String,
@@ -38,7 +39,11 @@ impl Decoder for Stream {
             }
             _ => {}
         }
-        check_size(self.bytes, self.blocks.len()).map(|()| false)
+        check_size(self.written.word_bytes + self.written.other_bytes, self.blocks.len()).map(|()| false)
+    }
+
+    fn written(&self) -> Written {
+        self.written
     }
 
     fn so_far(&self) -> Reply {
@@ -53,27 +58,29 @@ impl Decoder for Stream {
 
     fn finish(self) -> Result<Answer, Error> {
         let reason = self.stop_reason.ok_or_else(unfinished)?;
-        if reason == "refusal" {
-            return Err(Error::refused(&self.explanation));
-        }
-        let truncated = matches!(&*reason, "max_tokens" | "model_context_window_exceeded");
+        let ending = match ending::read(&reason) {
+            Err(Error::Refused(_)) if !self.explanation.is_empty() => return Err(Error::refused(&self.explanation)),
+            ending => ending?,
+        };
+        let truncated = ending == Ending::Cut;
         let mut reply = Reply { truncated, usage: usage(&self.counts.into()), ..Reply::default() };
         self.blocks.into_values().for_each(|block| add(&mut reply, block));
         // Calls must be answered before anything can go on.
-        Ok(Answer { paused: reason == "pause_turn" && reply.calls.is_empty(), reply })
+        Ok(Answer { paused: ending == Ending::Paused && reply.calls.is_empty(), reply, ..Answer::default() })
     }
 }
 
 impl Stream {
     fn start(&mut self, index: u64, block: &Value) {
-        self.bytes += block.to_string().len();
+        self.written.other_bytes += block.to_string().len();
         self.blocks.insert(index, block.as_object().cloned().unwrap_or_default());
     }
 
     fn grow(&mut self, index: u64, delta: &Value) {
         let block = self.blocks.entry(index).or_default();
         for (name, piece) in GROWING.into_iter().filter_map(|name| Some((name, delta[name].as_str()?))) {
-            self.bytes += piece.len();
+            let Written { word_bytes, other_bytes } = &mut self.written;
+            *(if name == "signature" { other_bytes } else { word_bytes }) += piece.len();
             match block.entry(name).or_insert(Value::Null) {
                 Value::String(text) => text.push_str(piece),
                 none => *none = piece.into(),

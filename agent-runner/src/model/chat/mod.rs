@@ -1,16 +1,17 @@
 //! OpenAI's chat completions, and the many servers that imitate them.
 
+mod signed;
 mod stream;
 
 use agentrun_protocol::assignment::Vendor;
 use agentrun_protocol::message::{Reply, ToolSpec};
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 pub use self::stream::Stream;
-use super::dialect::gpt_version;
+use super::dialect::{gpt_version, is_claude};
 use super::json::{Json, items, object, string};
-use super::request::{Body, Request, replayable};
+use super::request::{BRIDGE, Body, Request, replayable};
 use crate::conversation::Turn;
 
 pub fn body<'a>(request: &Request<'a>) -> Body<'a> {
@@ -32,9 +33,9 @@ fn tool(ToolSpec { name, description, parameters }: &ToolSpec) -> Json<'_> {
 }
 
 fn messages<'a>(request: &Request<'a>) -> Vec<Json<'a>> {
-    let Request { model, task, turns, .. } = *request;
-    // Other models cache by themselves.
-    let is_claude = model.vendor == Vendor::OpenRouter && model.name.contains("anthropic/");
+    let Request { model, task, turns, dialect, .. } = *request;
+    let is_claude = is_claude(&model.name);
+    let bridge = || dialect.bridges.then(|| object! {"role": "assistant", "content": BRIDGE});
     let message = |role: &'a str, text: Json<'a>, ends_prefix: bool| {
         let content = match request.cache_mark().filter(|_| is_claude && ends_prefix) {
             Some(mark) => vec![object! {"type": "text", "text": text, "cache_control": mark}].into(),
@@ -51,8 +52,11 @@ fn messages<'a>(request: &Request<'a>) -> Vec<Json<'a>> {
     for (index, turn) in turns.iter().enumerate() {
         let next = turns.get(index + 1);
         match turn {
-            Turn::Reply(reply) => messages.push(assistant(request, reply)),
-            Turn::Note(text) => messages.push(message("user", text.into(), next.is_none())),
+            Turn::Reply(reply) => messages.push(assistant(request, reply, index >= dialect.stale_turns)),
+            Turn::Note(text) => {
+                messages.extend(bridge().filter(|_| !matches!(turns[..index].last(), Some(Turn::Reply(_)))));
+                messages.push(message("user", text.into(), next.is_none()));
+            }
             Turn::Result(result) => {
                 let (text, shown) = request.shown(result);
                 let mut message = message("tool", text, next.is_none());
@@ -67,14 +71,16 @@ fn messages<'a>(request: &Request<'a>) -> Vec<Json<'a>> {
         }
         // A result can hold only text, and nothing may come between the results of one reply.
         if !images.is_empty() && !matches!(next, Some(Turn::Result(_))) {
+            messages.extend(bridge());
             messages.push(object! {"role": "user", "content": std::mem::take(&mut images)});
         }
     }
     messages
 }
 
-fn assistant<'a>(Request { model, dialect, .. }: &Request<'a>, reply: &'a Reply) -> Json<'a> {
-    let extras = &reply.replay["extras"];
+fn assistant<'a>(Request { model, dialect, .. }: &Request<'a>, reply: &'a Reply, with_reasoning: bool) -> Json<'a> {
+    let replay = if with_reasoning { &reply.replay } else { &Value::Null };
+    let extras = &replay["extras"];
     // Gemini 3 refuses a reply whose first call has no signature, but takes this in place of one.
     let unsigned = model.vendor == Vendor::Gemini && extras.is_null() && !model.name.contains("gemini-2");
     let placeholder = || object! {"google": object! {"thought_signature": "skip_thought_signature_validator"}};
@@ -90,12 +96,13 @@ fn assistant<'a>(Request { model, dialect, .. }: &Request<'a>, reply: &'a Reply)
     let mut message = object! {
         "role": "assistant",
         // Never null, which Ollama refuses.
-        "content": &reply.text,
+        "content": Json::Joined(string(&replay["lead"]), &reply.text),
         "tool_calls": calls.collect::<Vec<_>>(),
-        "reasoning_details": &reply.replay["details"],
+        "reasoning_details": &replay["details"],
+        "thinking_blocks": dialect.takes("thinking_blocks").then_some(&replay["blocks"]),
     };
     for key in ["reasoning_content", "reasoning"] {
-        let came = items(&reply.replay["keys"]).iter().any(|came| string(came) == key);
+        let came = items(&replay["keys"]).iter().any(|came| string(came) == key);
         if (came || (dialect.always_reasoning && key == "reasoning_content")) && dialect.takes(key) {
             message.set(key, &reply.reasoning);
         }

@@ -4,9 +4,11 @@ use agentrun_protocol::message::{Reply, ToolCall, Usage};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::signed::Signed;
 use crate::model::Error;
-use crate::model::json::{self, count, string};
-use crate::model::response::{Answer, Decoder, check_size, malformed, unfinished};
+use crate::model::ending::{self, Ending};
+use crate::model::json::{self, count, items, string};
+use crate::model::response::{Answer, Decoder, Written, check_size, malformed, unfinished};
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -22,16 +24,21 @@ struct Choice {
     /// In place of `delta`, from a server that doesn't stream.
     message: Option<Delta>,
     finish_reason: Option<String>,
+    /// The provider's own, from OpenRouter. LiteLLM has it among the next.
+    native_finish_reason: Option<Value>,
+    provider_specific_fields: Option<Value>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
 struct Delta {
-    content: Option<String>,
+    /// Text, or from Mistral a list of parts.
+    content: Option<Value>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     reasoning_details: Option<Vec<Value>>,
+    thinking_blocks: Option<Vec<Value>>,
     tool_calls: Option<Vec<CallDelta>>,
     /// The older form of a call.
     function_call: Option<FunctionDelta>,
@@ -62,13 +69,16 @@ pub struct Stream {
     extras: Vec<Value>,
     /// The keys under which reasoning came, and so must go back.
     keys: Vec<&'static str>,
-    details: Vec<Value>,
-    replay_bytes: usize,
+    signed: Signed,
+    extra_bytes: usize,
     finish_reason: Option<String>,
+    native_reason: Option<String>,
+    is_ollamas: bool,
 }
 
 impl Decoder for Stream {
     fn push(&mut self, event: Value) -> Result<bool, Error> {
+        self.is_ollamas |= event["system_fingerprint"] == "fp_ollama";
         let chunk = Chunk::deserialize(event).map_err(malformed)?;
         if let Some(counts) = chunk.usage {
             self.reply.usage = usage(&counts, &chunk.timings.unwrap_or_default());
@@ -81,8 +91,18 @@ impl Decoder for Stream {
                 self.add(delta)?;
             }
             self.finish_reason = present(choice.finish_reason).or(self.finish_reason.take());
+            let native = choice.native_finish_reason.as_ref();
+            let native = native.or_else(|| choice.provider_specific_fields.as_ref()?.get("native_finish_reason"));
+            self.native_reason = native.and_then(Value::as_str).map(Into::into).or(self.native_reason.take());
         }
         Ok(false)
+    }
+
+    fn written(&self) -> Written {
+        let Reply { text, reasoning, calls, .. } = &self.reply;
+        let in_calls: usize = calls.iter().map(|call| call.id.len() + call.name.len() + call.arguments.len()).sum();
+        let word_bytes = text.len() + reasoning.len() + in_calls + self.refusal.len();
+        Written { word_bytes, other_bytes: self.signed.bytes + self.extra_bytes }
     }
 
     fn so_far(&self) -> Reply {
@@ -91,28 +111,34 @@ impl Decoder for Stream {
 
     fn finish(mut self) -> Result<Answer, Error> {
         let reason = self.finish_reason.ok_or_else(unfinished)?;
-        if reason == "content_filter" || !self.refusal.is_empty() {
+        if !self.refusal.is_empty() {
             return Err(Error::refused(&self.refusal));
         }
-        if matches!(&*reason, "error" | "abort" | "aborted" | "insufficient_system_resource") {
-            return Err(Error::transient(format!("the provider gave up on the reply: {reason}")));
+        self.reply.truncated = ending::behind_proxy(&reason, self.native_reason.as_deref())? != Ending::Whole;
+        let Signed { details, mut blocks, .. } = self.signed;
+        if self.reply.reasoning.is_empty() {
+            self.reply.reasoning = blocks.iter().map(|block| string(&block["thinking"])).collect();
         }
-        self.reply.truncated = matches!(&*reason, "length" | "repetition");
-        if !self.details.is_empty() {
-            self.reply.replay["details"] = self.details.into();
+        // Claude refuses thinking that it has not signed.
+        blocks.retain(|block| block["type"] != "thinking" || !string(&block["signature"]).is_empty());
+        if !blocks.is_empty() {
+            self.reply.replay["blocks"] = blocks.into();
+        }
+        if !details.is_empty() {
+            self.reply.replay["details"] = details.into();
         } else if !self.keys.is_empty() {
             self.reply.replay["keys"] = json!(self.keys);
         }
         if self.extras.iter().any(|extra| !extra.is_null()) {
             self.reply.replay["extras"] = self.extras.into();
         }
-        Ok(Answer { reply: self.reply, paused: false })
+        Ok(Answer { reply: self.reply, is_ollamas: self.is_ollamas, ..Answer::default() })
     }
 }
 
 impl Stream {
     fn add(&mut self, delta: Delta) -> Result<(), Error> {
-        self.reply.text.extend(delta.content);
+        delta.content.iter().for_each(|content| self.add_content(content));
         self.refusal.extend(delta.refusal);
         for (key, text) in [("reasoning_content", &delta.reasoning_content), ("reasoning", &delta.reasoning)] {
             if text.is_some() && !self.keys.contains(&key) {
@@ -121,36 +147,28 @@ impl Stream {
         }
         // A server that sends both keys sends the same text in each.
         self.reply.reasoning.extend(present(delta.reasoning_content).or(delta.reasoning));
-        delta.reasoning_details.into_iter().flatten().for_each(|detail| self.add_detail(detail));
+        delta.reasoning_details.into_iter().flatten().for_each(|detail| self.signed.add_detail(detail));
+        delta.thinking_blocks.into_iter().flatten().for_each(|block| self.signed.add_block(block));
         let older = delta.function_call.filter(|call| call.name.is_some() || call.arguments.is_some());
         let older = older.map(|function| vec![CallDelta { function: Some(function), ..CallDelta::default() }]);
         for call in delta.tool_calls.or(older).into_iter().flatten() {
             self.add_to_call(call);
             check_size(0, self.reply.calls.len())?;
         }
-        let Reply { text, reasoning, calls, .. } = &self.reply;
-        let in_calls: usize = calls.iter().map(|call| call.id.len() + call.name.len() + call.arguments.len()).sum();
-        check_size(text.len() + reasoning.len() + in_calls + self.refusal.len() + self.replay_bytes, 0)
+        let Written { word_bytes, other_bytes } = self.written();
+        check_size(word_bytes + other_bytes, 0)
     }
 
-    /// OpenRouter streams a detail a token at a time. Joined, it is what a reply that was not streamed would hold.
-    fn add_detail(&mut self, detail: Value) {
-        let key = if detail["type"] == "reasoning.summary" { "summary" } else { "text" };
-        let open = self.details.last_mut().filter(|last| {
-            let same = last["type"] == detail["type"] && last["index"] == detail["index"];
-            same && last[key].is_string() && string(&last["signature"]).is_empty()
-        });
-        let (Some(Value::Object(last)), Some(fields)) = (open, detail.as_object()) else {
-            self.replay_bytes += detail.to_string().len();
-            return self.details.push(detail);
-        };
-        for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
-            match last.get_mut(name) {
-                Some(Value::String(text)) if name == key => text.push_str(string(value)),
-                Some(same) if same == value => continue,
-                _ => drop(last.insert(name.clone(), value.clone())),
+    fn add_content(&mut self, content: &Value) {
+        self.reply.text.push_str(string(content));
+        for part in items(content) {
+            match string(&part["type"]) {
+                "thinking" | "reasoning" => {
+                    self.reply.reasoning.extend(["thinking", "summary", "text"].map(|key| json::text(&part[key])));
+                }
+                "refusal" => self.refusal.push_str(string(&part["refusal"])),
+                _ => self.reply.text.push_str(part.as_str().unwrap_or(string(&part["text"]))),
             }
-            self.replay_bytes += value.to_string().len();
         }
     }
 
@@ -182,7 +200,7 @@ impl Stream {
         }
         call.arguments.push_str(&arguments);
         if let Some(extra) = delta.extra_content {
-            self.replay_bytes += extra.to_string().len();
+            self.extra_bytes += extra.to_string().len();
             self.extras[position] = extra;
         }
     }

@@ -6,12 +6,14 @@ use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use super::{Api, Prepared, Rejection};
-use crate::model::response::{self, Answer, Decoder, unfinished};
+use crate::model::response::{self, Answer, Decoder, Written, unfinished};
 use crate::model::{Error, anthropic, chat, reply, responses, sse};
 
 /// A [`Decoder`] of any protocol.
 trait Reader {
     fn read(&mut self, data: &str) -> Result<bool, Error>;
+
+    fn progress(&self) -> Written;
 
     fn conclude(&mut self) -> Result<Answer, (Error, Box<Reply>)>;
 }
@@ -19,6 +21,10 @@ trait Reader {
 impl<D: Decoder> Reader for D {
     fn read(&mut self, data: &str) -> Result<bool, Error> {
         response::push(self, data)
+    }
+
+    fn progress(&self) -> Written {
+        self.written()
     }
 
     fn conclude(&mut self) -> Result<Answer, (Error, Box<Reply>)> {
@@ -38,7 +44,6 @@ pub struct Tap<'a> {
     held: Vec<u8>,
     /// The provider has said that its reply is over.
     ended: bool,
-    written: usize,
     error: Option<Error>,
 }
 
@@ -65,7 +70,6 @@ impl<'a> Tap<'a> {
             parser: sse::Parser::default(),
             held: Vec::new(),
             ended: false,
-            written: 0,
             error: None,
         }
     }
@@ -77,9 +81,8 @@ impl<'a> Tap<'a> {
         self.streamed
     }
 
-    /// How many events have held any of the reply. Keep-alives and empty deltas don't count.
-    pub fn written(&self) -> usize {
-        self.written
+    pub fn written(&self) -> Written {
+        self.reader.progress()
     }
 
     pub fn is_over(&self) -> bool {
@@ -108,7 +111,6 @@ impl<'a> Tap<'a> {
         }
         for data in self.parser.push(line)? {
             self.ended = self.reader.read(&data)?;
-            self.written += 1;
             if self.hides_usage && holds_only_usage(&data) {
                 self.held.clear();
             }
@@ -135,8 +137,9 @@ impl<'a> Tap<'a> {
         reply.replay = Value::Null;
 
         let mut rest = std::mem::take(&mut self.held);
-        // A refusal is a whole reply, which the program reads for itself.
-        let broken = error.as_ref().filter(|error| !matches!(error, Error::Refused(_)) && !self.ended);
+        // The program reads these for itself.
+        let is_told = |error: &Error| matches!(error, Error::Refused(_) | Error::ContextFull(_));
+        let broken = error.as_ref().filter(|error| !is_told(error) && !self.ended);
         let rest = match broken.map(|error| Rejection::new(StatusCode::BAD_GATEWAY, error.to_string())) {
             Some(rejection) if self.streamed => {
                 // Only the provider's own error is worth more than the relay's.

@@ -3,19 +3,22 @@
 mod stream;
 
 use agentrun_protocol::message::{ToolResult, ToolSpec};
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 pub use self::stream::Stream;
 use super::json::{Json, object};
 use super::layout::{self, Block};
-use super::request::{Body, Request, replayable};
+use super::request::{BRIDGE, Body, Request, follows_result, replayable};
 use crate::conversation::Turn;
 
 pub fn body<'a>(request: &Request<'a>) -> Body<'a> {
     let Request { task, turns, dialect, .. } = *request;
     let mut input = vec![user(&task.user)];
     for (index, turn) in turns.iter().enumerate() {
+        if dialect.bridges && follows_result(turns, index) {
+            input.extend(item(Block::Text { text: BRIDGE, phase: &Value::Null }));
+        }
         match turn {
             Turn::Reply(reply) => {
                 input.extend(layout::blocks(reply, index >= dialect.stale_turns).into_iter().filter_map(item));

@@ -4,10 +4,11 @@ use agentrun_protocol::message::{Reply, ToolCall, Usage};
 use serde_json::Value;
 
 use crate::model::Error;
+use crate::model::ending::{self, Ending};
 use crate::model::json::{self, count, items, string};
 use crate::model::layout::{self, Block};
 use crate::model::reply::estimate;
-use crate::model::response::{Answer, Decoder, check_size, unfinished};
+use crate::model::response::{Answer, Decoder, Written, check_size, unfinished};
 
 #[derive(Default)]
 pub struct Stream {
@@ -16,6 +17,8 @@ pub struct Stream {
     delta_bytes: usize,
     /// As the last event gave it.
     response: Option<Value>,
+    /// The status that the event is named after.
+    last_event: String,
 }
 
 impl Decoder for Stream {
@@ -25,7 +28,8 @@ impl Decoder for Stream {
                 self.item_bytes += event["item"].to_string().len();
                 self.items.push(event["item"].take());
             }
-            "response.completed" | "response.incomplete" | "response.failed" => {
+            name @ ("response.completed" | "response.incomplete" | "response.failed") => {
+                self.last_event = name.trim_start_matches("response.").into();
                 self.response = Some(event["response"].take());
             }
             "" if event["output"].is_array() => self.response = Some(event),
@@ -33,6 +37,10 @@ impl Decoder for Stream {
         }
         check_size(self.item_bytes.max(self.delta_bytes), self.items.len())?;
         Ok(self.response.is_some())
+    }
+
+    fn written(&self) -> Written {
+        Written { word_bytes: self.delta_bytes, other_bytes: self.item_bytes }
     }
 
     fn so_far(&self) -> Reply {
@@ -47,14 +55,13 @@ impl Decoder for Stream {
 
     fn finish(self) -> Result<Answer, Error> {
         let response = self.response.ok_or_else(unfinished)?;
-        let truncated = match string(&response["status"]) {
+        let reason = string(&response["incomplete_details"]["reason"]);
+        let truncated = match response["status"].as_str().unwrap_or(&self.last_event) {
             _ if !response["error"].is_null() => return Err(Error::from_stream(&response["error"])),
-            "incomplete" if response["incomplete_details"]["reason"] == "content_filter" => {
-                return Err(Error::refused(""));
-            }
+            "incomplete" if !reason.is_empty() => ending::read(reason).map(|_| true)?,
             "incomplete" => true,
-            "completed" | "" => false,
-            _ => return Err(unfinished()),
+            "" => false,
+            status => ending::read(status)? != Ending::Whole,
         };
         let mut reply = Reply { truncated, usage: usage(&response["usage"]), ..Reply::default() };
         // The response lists the items again, and with them any that was cut before it was done.
@@ -63,7 +70,7 @@ impl Decoder for Stream {
         for item in self.items.iter().chain(listed.iter().skip(self.items.len())) {
             add(&mut reply, item)?;
         }
-        Ok(Answer { reply, paused: false })
+        Ok(Answer { reply, is_unexplained: truncated && reason.is_empty(), ..Answer::default() })
     }
 }
 
@@ -74,8 +81,7 @@ fn add(reply: &mut Reply, item: &Value) -> Result<(), Error> {
             if let Some(refusal) = parts.iter().find(|part| part["type"] == "refusal") {
                 return Err(Error::refused(string(&refusal["refusal"])));
             }
-            let text: String = parts.iter().map(|part| string(&part["text"])).collect();
-            layout::push(reply, Block::Text { text: &text, phase: &item["phase"] });
+            layout::push(reply, Block::Text { text: &json::text(&item["content"]), phase: &item["phase"] });
         }
         "function_call" => {
             let (id, name) = (string(&item["call_id"]).into(), string(&item["name"]).into());

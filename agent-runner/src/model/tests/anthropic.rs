@@ -76,7 +76,7 @@ fn every_ending_has_its_verdict() {
         (stop("end_turn"), "whole"),
         (stop("stop_sequence"), "whole"),
         (stop("max_tokens"), "truncated"),
-        (stop("model_context_window_exceeded"), "truncated"),
+        (stop("model_context_window_exceeded"), "full"),
         (stop("refusal"), "refused"),
         (error("overloaded_error"), "wait"),
         (error("api_error"), "retry"),

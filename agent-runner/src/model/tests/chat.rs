@@ -65,15 +65,19 @@ fn noise_in_a_stream_is_skipped() {
 }
 
 #[test]
-fn every_finish_reason_has_its_verdict() {
-    for (reasons, expected) in [
-        ("stop tool_calls function_call", "whole"),
-        ("length repetition", "truncated"),
-        ("content_filter", "refused"),
-        ("error abort aborted insufficient_system_resource", "retry"),
+fn a_refusal_or_the_reason_behind_a_proxys_outweighs_the_finish_reason() {
+    for (own, native, expected) in [
+        ("stop", "FINISHED_WELL", "whole"),
+        ("stop", "MAX_TOKENS", "truncated"),
+        ("stop", "RECITATION", "refused"),
+        ("stop", "server_timeout", "retry"),
+        ("length", "model_context_window_exceeded", "full"),
+        ("error", "stop", "retry"),
     ] {
-        for reason in reasons.split(' ') {
-            assert_eq!(verdict(&streamed(Chat, &[finish(reason)])), expected, "{reason}");
+        let native = json!({"native_finish_reason": native});
+        for mut choice in [native.clone(), json!({"provider_specific_fields": native})] {
+            choice["finish_reason"] = own.into();
+            assert_eq!(verdict(&streamed(Chat, &[json!({"choices": [choice]})])), expected, "{own} {native}");
         }
     }
     let refusal = streamed(Chat, &[delta(json!({"refusal": "I won't."})), finish("stop")]).unwrap_err();
@@ -212,11 +216,39 @@ fn the_history_has_no_null_content_or_bad_json_and_images_follow_all_results() {
 }
 
 #[test]
-fn openrouter_gets_cache_marks_only_for_anthropics_models() {
-    let marks = |name| {
-        let turns = [called(&[("a", "{}")]), Turn::Result(result("a", "o"))];
-        let body = sent(&model(Chat, Vendor::OpenRouter, name, Value::Null), &turns);
-        [0, 1, 3].map(|index| body["messages"][index]["content"][0]["cache_control"]["type"] == "ephemeral")
-    };
-    assert_eq!(["anthropic/claude-sonnet-5", "openai/gpt-5"].map(marks), [[true, false, true], [false; 3]]);
+fn only_anthropics_models_get_cache_marks_on_any_host() {
+    let turns = [called(&[("a", "{}")]), Turn::Result(result("a", "o"))];
+    for vendor in [Vendor::OpenRouter, Vendor::Other] {
+        for (name, marked) in [("anthropic/claude-sonnet-5", true), ("us.anthropic.Claude-4", true), ("gpt-5", false)] {
+            let body = sent(&model(Chat, vendor, name, Value::Null), &turns);
+            let marks = [0, 1, 3].map(|at| body["messages"][at]["content"][0]["cache_control"]["type"] == "ephemeral");
+            assert_eq!(marks, [marked, false, marked], "{name}");
+        }
+    }
+}
+
+#[test]
+fn litellm_thinking_blocks_are_joined_and_go_back_signed() {
+    let block = |text, signature| json!({"type": "thinking", "thinking": text, "signature": signature});
+    let redacted = json!({"type": "redacted_thinking", "data": "x"});
+    for signed in ["", "abc", "c"] {
+        let last = if signed == "c" { "" } else { "c" };
+        let pieces =
+            [block("ab", ""), block(last, ""), block(signed, "s"), redacted.clone(), block("d", "t"), block("e", "")];
+        let reply = reply(pieces.map(|piece| json!({"thinking_blocks": [piece]})));
+        assert_eq!(reply.reasoning, "abcde");
+        let expected = json!([block("abc", "s"), redacted, block("d", "t")]);
+        assert_eq!(replayed(Vendor::Other, reply)["thinking_blocks"], expected, "{signed:?}");
+    }
+}
+
+#[test]
+fn mistral_sends_content_as_a_list() {
+    let text = |text| json!({"type": "text", "text": text});
+    let parts = [
+        json!([{"type": "thinking", "thinking": [text("a")]}]),
+        json!([{"type": "thinking", "thinking": "b"}, text("4")]),
+    ];
+    let reply = reply(parts.into_iter().chain(["2".into()]).map(|content| json!({"content": content})));
+    assert_eq!((&*reply.reasoning, &*reply.text), ("ab", "42"));
 }

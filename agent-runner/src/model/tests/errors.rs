@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use Protocol::OpenAIChat as Chat;
+use agentrun_protocol::wire::MODEL_URL_HEADER;
 
 use super::*;
 
@@ -81,7 +82,6 @@ fn every_context_overflow_is_recognised_whatever_its_status() {
         ("Responses", says("Your input exceeds the context window of this model")),
         ("Anthropic", says("prompt is too long: 9 tokens > 8 maximum")),
         ("Anthropic", says("input length and `max_tokens` exceed context limit")),
-        ("Anthropic", json!({"type": "request_too_large"})),
         ("Gemini", says("The input token count (9) exceeds the maximum number of tokens allowed (8)")),
         ("OpenRouter", says("This endpoint's maximum context length is 8 tokens")),
         ("OpenRouter", upstream),
@@ -97,5 +97,25 @@ fn every_context_overflow_is_recognised_whatever_its_status() {
             assert_eq!(verdict(&outcome), "full", "{server}: {error}");
         }
     }
-    assert_eq!(verdict(&receive(Chat, 413, &[], "")), "full");
+}
+
+#[test]
+fn a_wrong_path_is_named_with_its_likely_fix() {
+    let lm_studio = r#"{"error":"Unexpected endpoint or method. (POST /api). Returning 200 anyway"}"#;
+    for (path, status, kind, body, fix) in [
+        ("/api/chat/completions", 404, "text/plain", "404 page not found", "most servers want http://llm:80/v1"),
+        ("/v1/v1/messages", 404, "application/json", r#"{"detail":"Not Found"}"#, "try http://llm:80/v1)"),
+        ("/a/v1/models/responses", 405, "text/plain", "POST /a/v1/models/responses", "try http://llm:80/a/v1)"),
+        ("/v1/responses", 404, "text/plain", "", "has this protocol"),
+        ("/v1/responses", 404, "text/plain", "model 'm' not found", "check model.name"),
+        ("/ui/chat/completions", 200, "text/html", "<html>", "most servers want http://llm:80/v1"),
+        ("/api/chat/completions", 200, "application/json", lm_studio, "most servers want http://llm:80/v1"),
+    ] {
+        let url = format!("http://llm:80{path}");
+        let outcome = receive(Chat, status, &[(MODEL_URL_HEADER, &url), ("content-type", kind)], body);
+        assert_eq!(verdict(&outcome), "stop", "{path}");
+        let message = outcome.unwrap_err().to_string();
+        assert!(message.contains(&url) && message.contains(fix), "{message}");
+    }
+    assert!(!failure(400, &[(MODEL_URL_HEADER, "http://llm")], json!({})).unwrap_err().to_string().contains("llm"));
 }

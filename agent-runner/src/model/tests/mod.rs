@@ -4,7 +4,11 @@ mod anthropic;
 mod chat;
 mod errors;
 mod parameters;
+mod progress;
+mod reasoning;
 mod responses;
+mod window;
+mod wordings;
 
 use agentrun_protocol::assignment::{Protocol, Vendor};
 use agentrun_protocol::message::{Image, ToolCall, ToolResult, ToolSpec, Usage};
@@ -14,6 +18,8 @@ use http_body_util::Full;
 use serde_json::{Value, json};
 
 use super::*;
+
+const PROTOCOLS: [Protocol; 3] = [Protocol::OpenAIChat, Protocol::OpenAIResponses, Protocol::Anthropic];
 
 fn model(protocol: Protocol, vendor: Vendor, name: &str, extra_body: Value) -> Model {
     let extra_body = extra_body.as_object().cloned().unwrap_or_default();
@@ -40,7 +46,7 @@ fn sent(model: &Model, turns: &[Turn]) -> Value {
 fn receive(protocol: Protocol, status: u16, headers: &[(&str, &str)], body: &str) -> Result<Reply, Error> {
     let head = headers.iter().fold(http::Response::builder().status(status), |head, (k, v)| head.header(*k, *v));
     let response = head.body(Full::new(Bytes::from(body.to_owned()))).unwrap();
-    let reply = response::read(protocol, response).now_or_never().unwrap()?.reply;
+    let reply = response::read(protocol, response, |_| true).now_or_never().unwrap()?.reply;
     // What is replayed has always been through the journal.
     Ok(serde_json::from_str(&serde_json::to_string(&reply).unwrap()).unwrap())
 }
@@ -67,6 +73,8 @@ fn verdict(outcome: &Result<Reply, Error>) -> &'static str {
         Err(Error::Permanent(_)) => "stop",
         Err(Error::Refused(_)) => "refused",
         Err(Error::ContextFull(_)) => "full",
+        Err(Error::TooLarge(_)) => "large",
+        Err(Error::Unparsed(_)) => "slip",
         Err(Error::Platform(_)) => "platform",
     }
 }

@@ -92,6 +92,8 @@ fn what_a_server_refuses_is_changed_once() {
         let call = ToolCall { id: "a".into(), ..ToolCall::default() };
         Turn::Reply(Reply { reasoning: "hm".into(), calls: vec![call], replay, ..Reply::default() })
     };
+    let blocks = || json!({"blocks": [{"type": "thinking", "thinking": "hm", "signature": "s"}]});
+    let encrypted = json!([{"opaque": {"type": "reasoning", "encrypted_content": "sealed"}}, "call"]);
     let keyed = || json!({"keys": ["reasoning_content"]});
     let renamed = "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead.";
     for (protocol, replay, status, message, part, at_first) in [
@@ -104,11 +106,52 @@ fn what_a_server_refuses_is_changed_once() {
         (Chat, keyed(), 400, "unknown variant `image_url`, expected `text`", "AAAA", true),
         (Chat, keyed(), 500, "image input is not supported", "AAAA", true),
         (Responses, Value::Null, 400, "Encrypted content is not supported with this model.", "include", true),
+        (Anthropic, thought.clone(), 400, "messages.1: Invalid `signature` in `thinking` block", "signature", true),
+        (Anthropic, thought.clone(), 500, "Unknown error: thinking.signature: Field required", "signature", true),
+        (Chat, blocks(), 400, "litellm.BadRequestError: Invalid signature in thinking block", "signature", true),
+        (Chat, blocks(), 400, "thinking_blocks: Extra inputs are not permitted", "signature", true),
+        (Chat, json!({"extras": ["sealed"]}), 400, "Corrupted thought signature.", "sealed", true),
+        (Responses, encrypted, 400, "invalid_encrypted_content", "sealed", true),
         (Anthropic, thought, 400, "The block is bound to a different conversation.", "signature", true),
     ] {
         let bodies = requests(&tuned(plain(protocol)), &[thinker(replay), Turn::Result(picture("a"))], status, message);
         let holds: Vec<_> = bodies.iter().map(|body| body.to_string().contains(part)).collect();
         assert_eq!(holds, [at_first, !at_first], "{message}");
+    }
+}
+
+#[test]
+fn cache_marks_that_are_refused_are_dropped() {
+    for protocol in [Chat, Anthropic] {
+        for message in [
+            "messages.0.content.0.cache_control: Extra inputs are not permitted",
+            "You invoked an unsupported model or your request did not allow prompt caching.",
+            "messages[0].content must be a string",
+        ] {
+            let bodies = requests(&model(protocol, Vendor::Other, "claude", Value::Null), &[], 400, message);
+            let marked: Vec<_> = bodies.iter().map(|body| body.to_string().contains("cache_control")).collect();
+            assert_eq!(marked, [true, false], "{message}");
+        }
+    }
+}
+
+#[test]
+fn a_reply_is_put_between_a_result_and_the_user_for_a_server_that_wants_one() {
+    let turns = [called(&[("a", "{}")]), Turn::Result(result("a", "o")), Turn::Note("n".into())];
+    for message in ["Unexpected role 'user' after role 'tool'", "Conversation roles must alternate user/assistant/..."]
+    {
+        for (protocol, expected) in [
+            (Chat, "system user assistant tool assistant user"),
+            (Responses, "user function_call function_call_output assistant user"),
+            (Anthropic, "user assistant user assistant user"),
+        ] {
+            let [_, body] = &requests(&plain(protocol), &turns, 400, message)[..] else { panic!("{message}") };
+            let history = json::items(body.get("messages").unwrap_or(&body["input"])).iter();
+            let roles: Vec<_> = history.map(|item| json::string(item.get("role").unwrap_or(&item["type"]))).collect();
+            assert_eq!(roles.join(" "), expected);
+        }
+        let bodies = requests(&plain(Chat), &[turns[0].clone(), Turn::Result(picture("a"))], 400, message);
+        assert_eq!(bodies[1]["messages"][4]["role"], "assistant", "before an image");
     }
 }
 

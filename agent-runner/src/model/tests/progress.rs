@@ -1,0 +1,46 @@
+//! What counts as a sign of life, and what is done without one.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use agentrun_protocol::waits::Waits;
+use futures::stream;
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+
+use super::*;
+
+fn delta(protocol: Protocol, text: &str) -> String {
+    sse(&[match protocol {
+        Protocol::OpenAIChat => json!({"choices": [{"delta": {"content": text, "tool_calls": []}}]}),
+        Protocol::OpenAIResponses => json!({"type": "response.output_text.delta", "delta": text}),
+        Protocol::Anthropic => json!({"type": "content_block_delta", "delta": {"text": text}}),
+    }])
+}
+
+#[test]
+fn only_output_is_progress_and_an_endless_reply_can_be_stopped() {
+    for protocol in PROTOCOLS {
+        let idle = [": keep-alive\n\n".into(), sse(&[json!({"type": "ping"})]), delta(protocol, "")];
+        let frames = idle.into_iter().chain([delta(protocol, "word")]).cycle();
+        let body = StreamBody::new(stream::iter(frames.map(|data| Ok::<_, Infallible>(Frame::data(data.into())))));
+        let mut heard = Vec::new();
+        let goes_on = |written: Written| {
+            heard.push(written.word_bytes);
+            heard.len() < 3
+        };
+        let reply = response::read(protocol, http::Response::new(body), goes_on).now_or_never().unwrap().unwrap().reply;
+        assert_eq!((heard, reply.truncated, reply.usage.output_tokens), (vec![4, 8, 12], true, 3), "{protocol:?}");
+    }
+}
+
+#[tokio::test]
+async fn silence_ends_a_call_and_is_lost_time_only_if_the_call_is_broken_off() {
+    let (waits, moment) = (Waits::default(), Duration::from_millis(10));
+    let silent = std::future::pending::<Result<Reply, Error>>;
+    assert_eq!(verdict(&Pulse::new(&waits).watch(moment, silent()).await), "retry");
+    assert_eq!(waits.total(), Duration::ZERO);
+
+    tokio::time::timeout(moment, Pulse::new(&waits).watch(MAX_SILENCE, silent())).await.unwrap_err();
+    assert!(waits.total() >= moment);
+}

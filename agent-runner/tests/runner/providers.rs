@@ -1,0 +1,123 @@
+//! What a run makes of a provider's faults that need more than another try.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use agentrun_protocol::assignment::Protocol;
+use agentrun_protocol::journal::Event;
+use agentrun_protocol::{Blame, Reason};
+use axum::Json;
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::gateway::Gateway;
+use crate::pod::{self, Pod};
+use crate::replies::{bash, bash_call, calls_ending, error, prose, submit, submit_call};
+
+const PER_MINUTE: &str = "Request too large for m on tokens per min (TPM)";
+
+/// One word, and then this delta for ever.
+fn endless(content: &'static str) -> Response {
+    let event =
+        |content| Ok::<_, Infallible>(format!("data: {}\n\n", json!({"choices": [{"delta": {"content": content}}]})));
+    let rest = stream::repeat(()).then(move |()| async move {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        event(content)
+    });
+    Body::from_stream(stream::iter([event("So")]).chain(rest)).into_response()
+}
+
+fn compactions(gateway: &Gateway) -> usize {
+    gateway.run().events().filter(|event| matches!(event, Event::Compacted { .. })).count()
+}
+
+#[tokio::test]
+async fn a_window_that_fills_within_a_reply_or_a_size_limit_is_met_by_compacting() {
+    for fault in [calls_ending(&[bash_call("touch ran")], Some("model_length")), error(429, PER_MINUTE, 0)] {
+        let gateway = Gateway::start([bash("true"), fault, prose("Notes."), submit("42")]).await;
+        assert_eq!(pod::run(&gateway).await.answer.unwrap(), "42");
+        assert_eq!((compactions(&gateway), gateway.file("ran")), (1, None));
+    }
+}
+
+#[tokio::test]
+async fn a_size_limit_that_compacting_cannot_meet_is_not_the_agents_doing() {
+    for steps in [0, 1] {
+        let refusals = (0..20).map(|_| error(429, PER_MINUTE, 0));
+        let gateway = Gateway::start((0..steps).map(|_| bash("true")).chain(refusals)).await;
+        let outcome = pod::run(&gateway).await;
+        assert_eq!((outcome.reason, outcome.blame), (Reason::ModelError, Blame::Provider));
+        assert!(outcome.message.ends_with(PER_MINUTE), "{}", outcome.message);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_the_server_cannot_parse_is_asked_for_five_times() {
+    for (slips, expected) in [(4, Reason::Submitted), (5, Reason::ModelError)] {
+        let slips = (0..slips).map(|_| error(400, "tool_use_failed", 0));
+        let gateway = Gateway::start(slips.chain([submit("42")])).await;
+        assert_eq!(pod::run(&gateway).await.reason, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_is_incomplete_for_no_stated_reason_is_taken_only_if_it_met_the_cap() {
+    let response = |status, text, output_tokens| {
+        let output = json!([{"type": "function_call", "name": "submit", "arguments": json!({"answer": text})}]);
+        Json(json!({"status": status, "output": output, "usage": {"output_tokens": output_tokens}})).into_response()
+    };
+    for (output_tokens, steps) in [(8, 1), (9, 2)] {
+        let gateway =
+            Gateway::start([response("incomplete", "4", output_tokens), response("completed", "42", 1)]).await;
+        gateway.agent(|agent| {
+            (agent.model.protocol, agent.model.max_output_tokens) = (Protocol::OpenAIResponses, Some(9))
+        });
+        assert_eq!(pod::run(&gateway).await.answer.unwrap(), "42");
+        assert_eq!(gateway.run().records.last().unwrap().summary.steps, steps);
+    }
+}
+
+#[tokio::test]
+async fn a_token_limit_stops_a_reply_that_is_still_coming() {
+    let gateway = Gateway::start([endless("word")]).await;
+    gateway.control(|controls| controls.limits.max_total_tokens = Some(100));
+    assert_eq!(pod::run(&gateway).await.reason, Reason::TokenLimit);
+    assert!(gateway.run().records.last().unwrap().summary.total_tokens() > 100);
+}
+
+#[tokio::test]
+async fn a_deadline_that_passes_while_the_model_is_silent_is_not_the_agents_doing() {
+    let runs = [None, Some(endless(""))].map(async |reply| {
+        let gateway = Gateway::start(reply).await;
+        let mut pod = Pod::start(&gateway).await;
+        gateway.until("the call", |run| !run.model_requests.is_empty()).await;
+        // Longer than any wait that is put down to the agent.
+        gateway.control(|controls| controls.limits.deadline = Some(Timestamp::now() + Duration::from_secs(6)));
+        pod.ends().await;
+        assert_eq!(gateway.outcome().unwrap().reason, Reason::Delayed);
+    });
+    futures::future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn an_answer_to_a_prompt_whose_start_was_dropped_is_not_taken() {
+    let counted = |prompt_tokens: u64| {
+        let choice = json!({"message": {"tool_calls": [submit_call("42")]}, "finish_reason": "tool_calls"});
+        Json(json!({"choices": [choice], "usage": {"prompt_tokens": prompt_tokens}})).into_response()
+    };
+    for (recount, expected) in [(2050, Reason::ContextFull), (6000, Reason::Submitted)] {
+        let gateway = Gateway::start([counted(2050), counted(recount)]).await;
+        gateway.agent(|agent| agent.prompt = "word ".repeat(5000));
+        assert_eq!(pod::run(&gateway).await.reason, expected);
+        assert_eq!(gateway.run().model_requests[1]["max_tokens"], 16);
+    }
+}
+
+#[tokio::test]
+async fn reasoning_that_the_server_left_in_the_text_is_not_the_answer() {
+    let gateway = Gateway::start((0..3).map(|_| prose("<think>41?</think>42"))).await;
+    assert_eq!(pod::run(&gateway).await.answer.unwrap(), "42");
+}
