@@ -17,7 +17,7 @@ CARGO_FLAGS = --workspace --profile $(PROFILE)
 TEST_FLAGS ?= --test-threads=4
 WITH_ENV := exports=$$(scripts/env) && eval "$$exports" &&
 
-.PHONY: help demo up down env build images push chart test test-cluster chaos scale bench unit test-addons lint generate
+.PHONY: help demo up down env build images push chart test test-cluster test-providers chaos scale bench unit test-addons lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,9 +28,9 @@ demo: up ## Run one AgentRun on the local cluster and print its steps and answer
 up: ## Start the local cluster, build the images and install the chart (EGRESS=1: with a route out)
 	@scripts/up
 
-down: ## Stop the local cluster, model and S3 server, and delete the cluster's state
-	@status=0; e2e/llama/serve stop || status=$$?; e2e/s3/serve stop || status=$$?; \
-	  e2e/cluster/cluster down; exit $$status
+down: ## Stop the local cluster, model servers and S3 server, and delete the cluster's state
+	@status=0; e2e/llama/serve stop || status=$$?; e2e/llama/providers stop || status=$$?; \
+	  e2e/s3/serve stop || status=$$?; e2e/cluster/cluster down; exit $$status
 
 env: ## Print shell exports for the local cluster: eval "$(make -s env)"
 	@scripts/env
@@ -56,6 +56,10 @@ test: up test-addons ## Run every test, on the local cluster
 
 test-cluster: ## Run only the cluster tests, against the current KUBECONFIG and AGENTRUN_*_IMAGE
 	scripts/cargo test $(CARGO_FLAGS) --test cluster -- $(TEST_FLAGS)
+
+test-providers: up ## Run real AgentRuns against Ollama and LiteLLM's proxy, which serve the local model
+	trap 'e2e/llama/providers stop' EXIT && $(WITH_ENV) servers=$$(e2e/llama/providers) && eval "$$servers" && \
+	  AGENTRUN_TEST_SECONDS=1200 scripts/cargo test $(CARGO_FLAGS) --test cluster -- --ignored --test-threads=1 models::
 
 chaos: up ## Inject over 200 faults into 50 runs on the local cluster (SEED: the plan to repeat)
 	$(WITH_ENV) AGENTRUN_CHAOS=full AGENTRUN_CHAOS_SEED=$(or $(SEED),$$RANDOM) AGENTRUN_TEST_SECONDS=1800 \

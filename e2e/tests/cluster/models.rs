@@ -1,12 +1,13 @@
 //! How a run ends, for each way in which a model behaves.
 
-use agentrun_crds::{AgentRun, ModelEndpoint, Phase};
+mod servers;
+
+use agentrun_crds::{ModelEndpoint, Phase};
 use agentrun_e2e::script::{Fault, OUTPUT, bash, say, submit};
-use agentrun_protocol::journal::Event;
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::harness::{KEY, SECRET, assert_contains, setting, test};
+use crate::harness::{KEY, SECRET, assert_contains, test};
 
 const PROTOCOLS: [&str; 3] = ["OpenAIChat", "OpenAIResponses", "Anthropic"];
 
@@ -104,41 +105,6 @@ async fn a_private_ca_is_trusted_only_for_the_endpoint_that_names_it() {
         let run = t.ends("wary", Phase::Failed, "ModelError").await;
         assert_contains(run.state().message.as_ref().unwrap(), "set caBundle");
         assert_eq!(t.requests("private", 0).await.len(), 1);
-    })
-    .await;
-}
-
-/// The model is too weak to be trusted with the answer, so this asks only that its call really ran.
-#[tokio::test]
-async fn a_real_model_under_llama_cpp_runs_a_command_in_each_protocol() {
-    test(async |t| {
-        let url = setting("AGENTRUN_LLAMA_URL");
-        let system = "Call execute_bash to run the command. Once you have its output, call submit with that output.";
-        for protocol in PROTOCOLS {
-            let name = &protocol.to_lowercase();
-            let spec = json!({
-                "prompt": "Use execute_bash to run the command `echo $((1234*5678))` and tell me the result.",
-                "model": {"name": "local", "protocol": protocol, "baseUrl": url, "temperature": 0, "maxOutputTokens": 64},
-                "agent": {"tools": ["execute_bash", "submit"], "systemPrompt": system},
-                // Near the limit the model would be told to answer, and would do so without a call.
-                "limits": {"maxSteps": 10},
-            });
-            t.run(name, spec).await;
-            // On two shared cores, each step needs a wait of its own.
-            let after = async |steps| {
-                let taken = |run: &AgentRun| run.state().progress.as_ref().is_some_and(|progress| progress.steps >= steps);
-                t.until(name, "to take a step", |run: &AgentRun| run.state().is_finished() || taken(run)).await
-            };
-            after(1).await;
-            let run = after(2).await;
-            let events = t.journal(&run).await;
-            let ran = |event: &Event| matches!(event, Event::ToolResult(result) if result.output.contains("7006652"));
-            assert!(events.iter().any(ran), "{protocol}: {events:#?}");
-            // A second step shows that the server took the call and its result back. Only it can count cached tokens.
-            let progress = run.state().progress.as_ref().unwrap();
-            assert!(progress.steps >= 2 && progress.cached_input_tokens > 0, "{protocol}: {:?}", run.state());
-            t.delete::<AgentRun>(name).await;
-        }
     })
     .await;
 }

@@ -127,6 +127,7 @@ async fn connect() -> Client {
 pub fn setting(name: &str) -> String {
     let fix = match name {
         "AGENTRUN_LLAMA_URL" => "export AGENTRUN_LLAMA_URL=$(e2e/llama/serve)",
+        "AGENTRUN_OLLAMA_URL" | "AGENTRUN_LITELLM_URL" => "eval \"$(e2e/llama/providers)\"",
         "AGENTRUN_S3_URL" => "export AGENTRUN_S3_URL=$(e2e/s3/serve)",
         _ => "make up && eval \"$(make -s env)\"",
     };
