@@ -7,6 +7,7 @@ mod controls;
 mod conversation;
 mod executor;
 mod faults;
+mod isolate;
 mod isolation;
 mod journal;
 mod lifecycle;
@@ -32,6 +33,7 @@ mod worker;
 use std::process::ExitCode;
 
 pub use self::executor::main as executor;
+pub use self::isolate::main as isolate;
 pub use self::lifecycle::main as runner;
 pub use self::standby::probe;
 pub use self::worker::main as worker;
