@@ -8,6 +8,8 @@ use serde_with_macros::skip_serializing_none;
 use crate::common::rule;
 use crate::{Decimal, Input, LocalRef, ModelSpec};
 
+pub const MAX_ALTERNATIVES: usize = 1000;
+
 /// The agent's pod is never told any of this.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -25,17 +27,23 @@ use crate::{Decimal, Input, LocalRef, ModelSpec};
     "timeoutSeconds goes with the methods Command, Math and Judge",
 ))]
 #[x_kube(validation = rule("self.method == 'Command' || !has(self.workspace)", "workspace goes with method Command"))]
+#[x_kube(validation = rule("self.method != 'Command' || !has(self.alternatives)", "alternatives go with every method but Command"))]
 pub struct Score {
-    /// Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected
-    /// is. Math: the two are equal as mathematics. Judge: a model compares them. Command: a program of yours decides.
+    /// Exact: the answer equals expected, but for white space around it. Choice: it picks the letters of expected and
+    /// no other. Math: the two are equal as mathematics. Judge: a model compares them. Command: a program of yours
+    /// decides.
     pub method: ScoreMethod,
     /// The right answer.
     #[schemars(length(max = 200_000))]
     pub expected: Option<String>,
+    /// Other answers that are right too. An answer has to match only one of these or expected.
+    #[schemars(length(max = MAX_ALTERNATIVES), inner(length(max = 200_000)))]
+    pub alternatives: Option<Vec<String>>,
     /// The least score, from 0 to 1, that makes the Passed condition true. The default is 1.
     pub pass_threshold: Option<Decimal>,
     /// The scorer. It runs in a fresh sandbox whose input directory holds answer.txt, expected.txt and the run's
-    /// outputs under outputs/. It must exit with 0 and print a number from 0 to 1 as its last line.
+    /// outputs under outputs/. It must exit with 0 and print a number from 0 to 1 as its last line. It should
+    /// run the agent's code through `/.agentrun/agent-executor isolate`.
     #[schemars(length(min = 1, max = 256))]
     pub command: Option<Vec<String>>,
     /// Run the command in a copy of the run's final workspace, and by default in its image. The scorer's own files,
@@ -51,6 +59,13 @@ pub struct Score {
     pub timeout_seconds: Option<i32>,
     /// The model that judges, and what it is told.
     pub judge: Option<Judge>,
+}
+
+impl Score {
+    /// Every answer that is right: expected, and then its alternatives.
+    pub fn accepted(&self) -> impl Iterator<Item = &str> {
+        self.expected.iter().chain(self.alternatives.iter().flatten()).map(String::as_str)
+    }
 }
 
 #[skip_serializing_none]

@@ -51,20 +51,25 @@ spec:
       method: Command
       # The tests run in a copy of each fork's final workspace.
       workspace: true
-      command: [python3, input/app/check.py]
+      # With -I, Python imports nothing that the agent left beside the script or in its home.
+      command: [python3, -I, input/check.py]
       inputs:
-        - path: app/check.py
+        - path: check.py
           text: |
             import subprocess
             import sys
 
             CASES = {"45s": 45, "2h": 7200, "1h30m": 5400, "1.5h": 5400}
+            # The agent's code sees only its own folder, and gets a minute.
+            ISOLATE = ["/.agentrun/agent-executor", "isolate", "--seconds", "60", "--stdout", "--read", "input/app", "--"]
 
 
             def passes(text, expected):
-                # In a process of its own, so that code which crashes or hangs is a failed test.
-                code = f"import duration; assert duration.seconds({text!r}) == {expected}"
-                return subprocess.run(["timeout", "60", sys.executable, "-c", code], cwd="input/app").returncode == 0
+                # The result is compared out here. Code can exit with 0 before an assert beside it is reached.
+                code = f"import duration; print(float(duration.seconds({text!r})))"
+                command = [*ISOLATE, "env", "PYTHONPATH=input/app", sys.executable, "-c", code]
+                ran = subprocess.run(command, stdout=subprocess.PIPE)
+                return ran.returncode == 0 and ran.stdout.split()[-1:] == [b"%.1f" % expected]
 
 
             print(sum(passes(*case) for case in CASES.items()) / len(CASES))

@@ -1710,11 +1710,19 @@ spec:
                   score:
                     description: How to score the work once it has ended.
                     properties:
+                      alternatives:
+                        description: >-
+                          Other answers that are right too. An answer has to match only one of these or
+                          expected.
+                        items:
+                          type: string
+                        type: array
                       command:
                         description: >-
                           The scorer. It runs in a fresh sandbox whose input directory holds answer.txt,
                           expected.txt and the run's outputs under outputs/. It must exit with 0 and print
-                          a number from 0 to 1 as its last line.
+                          a number from 0 to 1 as its last line. It should run the agent's code through
+                          `/.agentrun/agent-executor isolate`.
                         items:
                           type: string
                         type: array
@@ -1922,7 +1930,7 @@ spec:
                             type: integer
                         type: object
                       method:
-                        description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected is. Math: the two are equal as mathematics. Judge: a model compares them. Command: a program of yours decides."
+                        description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letters of expected and no other. Math: the two are equal as mathematics. Judge: a model compares them. Command: a program of yours decides."
                         type: string
                       passThreshold:
                         description: >-

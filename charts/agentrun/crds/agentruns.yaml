@@ -2092,11 +2092,21 @@ spec:
               score:
                 description: How to score the work once it has ended.
                 properties:
+                  alternatives:
+                    description: >-
+                      Other answers that are right too. An answer has to match only one of these or
+                      expected.
+                    items:
+                      maxLength: 200000
+                      type: string
+                    maxItems: 1000
+                    type: array
                   command:
                     description: >-
                       The scorer. It runs in a fresh sandbox whose input directory holds answer.txt,
                       expected.txt and the run's outputs under outputs/. It must exit with 0 and print
-                      a number from 0 to 1 as its last line.
+                      a number from 0 to 1 as its last line. It should run the agent's code through
+                      `/.agentrun/agent-executor isolate`.
                     items:
                       type: string
                     maxItems: 256
@@ -2471,7 +2481,7 @@ spec:
                     - model
                     type: object
                   method:
-                    description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letter that expected is. Math: the two are equal as mathematics. Judge: a model compares them. Command: a program of yours decides."
+                    description: "Exact: the answer equals expected, but for white space around it. Choice: it picks the letters of expected and no other. Math: the two are equal as mathematics. Judge: a model compares them. Command: a program of yours decides."
                     enum:
                     - Exact
                     - Choice
@@ -2536,6 +2546,8 @@ spec:
                   rule: "!(self.method in ['Exact', 'Choice']) || !has(self.timeoutSeconds)"
                 - message: workspace goes with method Command
                   rule: self.method == 'Command' || !has(self.workspace)
+                - message: alternatives go with every method but Command
+                  rule: self.method != 'Command' || !has(self.alternatives)
               suspend:
                 description: >-
                   While this is true the run has no pod. Setting it interrupts the command that

@@ -64,8 +64,7 @@ async fn tools_reach_allowed_hosts_and_every_connection_is_journaled() {
 #[tokio::test]
 async fn apt_installs_a_package_as_root() {
     test(async |t| {
-        let baseline = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
-        t.send(Method::PATCH, &format!("/api/v1/namespaces/{}", t.namespace), &baseline).await.unwrap();
+        t.allow_root().await;
         let Site { host, .. } = Site::start(t).await;
         let mut sandbox = allowing(json!([{"host": host}]));
         sandbox["root"] = true.into();

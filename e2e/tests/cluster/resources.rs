@@ -67,8 +67,7 @@ async fn hogs_and_full_disks_are_named_and_spare_a_server() {
 #[tokio::test]
 async fn fork_bombs_are_stopped_even_as_root() {
     test(async |t| {
-        let baseline = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
-        t.send(http::Method::PATCH, &format!("/api/v1/namespaces/{}", t.namespace), &baseline).await.unwrap();
+        t.allow_root().await;
         let [bomb, after_bomb] = outlived(":(){ :|:& };:");
         let steps = [
             SERVER,

@@ -1,16 +1,32 @@
 //! Scores, for single runs and for batches, and what does not count as one.
 
 use agentrun_batch::log::Fault;
-use agentrun_crds::{AgentBatch, AgentRun, Phase};
+use agentrun_crds::{AgentBatch, AgentRun, Phase, SandboxProfile};
 use agentrun_e2e::script::{self, OUTPUT, bash, say, submit};
 use k8s_openapi::api::core::v1::ConfigMap;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::{assert_contains, setting, test};
+use crate::harness::{Test, assert_contains, setting, test};
 
 fn scored(run: &AgentRun) -> (Option<&str>, Option<&str>) {
     let passed = run.state().conditions.iter().find(|condition| condition.type_ == "Passed");
     (run.state().score.as_deref(), passed.map(|condition| condition.status.as_str()))
+}
+
+fn detail(run: &AgentRun) -> &str {
+    run.state().score_detail.as_deref().unwrap_or_default()
+}
+
+/// Gives a reference to it.
+async fn small_profile(t: &Test, name: &str, root: bool) -> Value {
+    t.create::<SandboxProfile>(name, json!({"spec": {"image": setting("AGENTRUN_MINIMAL_IMAGE"), "root": root}})).await;
+    json!({"name": name})
+}
+
+async fn program(t: &Test, name: &str, script: &str, score: Value) {
+    let sandbox = json!({"image": setting("AGENTRUN_MINIMAL_IMAGE")});
+    t.create::<AgentRun>(name, json!({"spec": {"command": ["sh", "-c", script], "sandbox": sandbox, "score": score}}))
+        .await;
 }
 
 #[tokio::test]
@@ -38,7 +54,7 @@ async fn the_agents_own_endings_are_scored_and_the_providers_faults_are_not() {
 #[tokio::test]
 async fn a_failed_scorer_is_an_error_and_a_retry_does_not_rerun_the_agent() {
     test(async |t| {
-        t.create::<agentrun_crds::SandboxProfile>("small", json!({"spec": {"image": setting("AGENTRUN_MINIMAL_IMAGE")}})).await;
+        small_profile(t, "small", false).await;
         t.create::<ConfigMap>("scorer", json!({"data": {"score.sh": "echo broken >&2; exit 1"}})).await;
         let plant = "echo 0.5 >output/work; echo 'echo 1' >output/score.sh; grep -rs hidden-$((1+1)) /workspace /.agentrun/skills /proc/self/environ; echo ok";
         let model = t.script("agent", [bash(plant), submit(OUTPUT)]).await;
@@ -88,26 +104,82 @@ async fn a_judge_is_asked_again_alone_and_its_tokens_count() {
 }
 
 #[tokio::test]
-async fn math_compares_the_last_box_by_its_value() {
+async fn math_compares_by_value_and_says_what_it_read() {
     test(async |t| {
-        let cases = [
-            ("corrected", r"I got \boxed{3}. No: \boxed{\frac{\sqrt{4}}{4}}.", "0.5", Some("1")),
-            ("wrong", r"It is 1/2, or rather \boxed{2}", r"\frac{1}{2}", Some("0")),
-            ("unreadable", "1", "no idea", None),
-        ];
-        for (name, answer, expected, _) in cases {
-            let spec = json!({"agent": {"mode": "Plain"}, "score": {"method": "Math", "expected": expected}});
-            t.scripted(name, [say(answer)], spec).await;
+        let answer = format!(r"I got \boxed{{3}}. No: \boxed{{3*pi/4}}.{}", " Done.".repeat(100_000));
+        let math = |expected| json!({"method": "Math", "expected": expected, "alternatives": [r"\frac{3\pi}{4}"]});
+        for (name, expected) in [("second", "3"), ("unreadable", "no idea (v2)"), ("refused", "no idea")] {
+            t.scripted(name, [say(&answer)], json!({"agent": {"mode": "Plain"}, "score": math(expected)})).await;
         }
-        for (name, _, _, score) in cases {
+        let inputs = [
+            ("cases.py", include_str!("scoring/math_cases.py")),
+            ("verify_math.py", include_str!("../../../operator/controller/src/score/math/verify_math.py")),
+            ("notation.py", include_str!("../../../operator/controller/src/score/math/notation.py")),
+            ("tolerance.py", include_str!("../../../operator/controller/src/score/math/tolerance.py")),
+        ];
+        let inputs = inputs.map(|(path, text)| json!({"path": path, "text": text}));
+        t.create::<AgentRun>("cases", json!({"spec": {"command": ["python3", "input/cases.py"], "inputs": inputs}}))
+            .await;
+
+        let refused = t.ends("refused", Phase::Failed, "InvalidSpec").await.status.unwrap();
+        assert_contains(&refused.message.unwrap(), "score.expected is \"no idea\"");
+        assert_eq!((refused.attempts, refused.progress), (None, None));
+        let second = t.finished("second").await;
+        assert_eq!(scored(&second).0, Some("1"), "{:?}", second.state().score_error);
+        assert_contains(detail(&second), r"\pi");
+        let unreadable = t.finished("unreadable").await;
+        assert_eq!((scored(&unreadable).0, unreadable.state().score_error.is_some()), (None, true));
+        assert_contains(detail(&unreadable), "can't be read as math");
+        let printed = t.completes("cases").await;
+        assert!(!printed.contains("wrong") && printed.contains("values were checked"), "{printed}");
+        assert!(printed.ends_with("more than 1 s of CPU time.\n0"), "{printed}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_scorer_and_a_judge_see_all_of_the_largest_answer() {
+    test(async |t| {
+        let small = small_profile(t, "small", false).await;
+        // As JSON, each of these bytes takes six.
+        let write = r"{ echo first; head -c 1048560 /dev/zero | tr '\0' '\1'; echo last; } >output/answer.txt";
+        let count = "head -n 1 input/answer.txt >&2; wc -c <input/answer.txt; echo 1 >output/answer.txt; echo 0.25";
+        let command = json!({"method": "Command", "command": ["sh", "-c", count], "profileRef": small});
+        program(t, "command", write, command).await;
+        let judge = t.script("judge", [say("Close.\nScore: 0.7").expecting("first").expecting("last")]).await;
+        let judge = json!({"model": judge, "repeats": 3});
+        let write = "{ echo first; yes word | head -c 1048560; echo last; } >output/answer.txt";
+        program(t, "judged", write, json!({"method": "Judge", "expected": "x", "passThreshold": 0.7, "judge": judge}))
+            .await;
+        let reply = "echo '<think>The answer is A.</think>'; echo B";
+        program(t, "thinking", reply, json!({"method": "Choice", "expected": "C", "alternatives": ["b"]})).await;
+
+        let (command, judged) = (t.finished("command").await, t.finished("judged").await);
+        assert_eq!(scored(&command).0, Some("0.25"), "{:?}", command.state().score_error);
+        assert!(detail(&command).contains("first") && detail(&command).contains("1048570"), "{}", detail(&command));
+        assert_eq!(scored(&judged), (Some("0.7"), Some("True")), "{:?}", judged.state().score_error);
+        assert_contains(detail(&judged), "Repeat 3: Close.");
+        let thinking = t.finished("thinking").await;
+        assert_eq!((scored(&thinking).0, detail(&thinking)), (Some("1"), "The answer chooses B."));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn isolated_code_reaches_nothing_of_its_scorers() {
+    test(async |t| {
+        t.allow_root().await;
+        for (name, root) in [("user", false), ("root", true)] {
+            let score = json!({
+                "method": "Command", "workspace": true, "expected": "hidden", "command": ["sh", "input/check.sh"],
+                "inputs": [{"path": "check.sh", "text": include_str!("scoring/isolate.sh")}],
+                "profileRef": small_profile(t, name, root).await,
+            });
+            program(t, name, "mkdir input/app; echo mine >input/app/own; ln -s . input/link", score).await;
+        }
+        for name in ["user", "root"] {
             let run = t.finished(name).await;
-            let error = run.state().score_error.as_ref().map(|error| error.message.contains("can't be read as math"));
-            assert_eq!(
-                (scored(&run).0, error),
-                (score, score.is_none().then_some(true)),
-                "{:?}",
-                run.state().score_error
-            );
+            assert_eq!(scored(&run).0, Some("1"), "{name}: {}", detail(&run));
         }
     })
     .await;

@@ -15,7 +15,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::context::{Context, Hindrance, Namespaced};
-use crate::{fetch, fork, room, sources};
+use crate::{fetch, fork, room, score, sources};
 
 const MAX_RESTORED_ANCESTORS: usize = 16;
 
@@ -32,7 +32,8 @@ pub fn is_fatal(cause: &Cause) -> bool {
 }
 
 pub async fn resolve(context: &Context, run: &AgentRun) -> Result<Resolved, Hindrance> {
-    check_patterns(&run.spec).map_err(|message| Hindrance::blocked(Reason::InvalidSpec, message))?;
+    let checked = check_patterns(&run.spec).and_then(|()| run.spec.score.iter().try_for_each(score::check));
+    checked.map_err(|message| Hindrance::blocked(Reason::InvalidSpec, message))?;
     let namespace = run.namespace().unwrap_or_default();
     let parent = fork::parent(context, run).await?;
     // Both finish before either is reported, so that the reason shown doesn't depend on which was quicker.

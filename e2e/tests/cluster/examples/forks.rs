@@ -10,10 +10,15 @@ use crate::harness::assert_contains;
 const HOURS: &str = "sed -i s/360/3600/ input/app/duration.py";
 const ALL: &str = r#"sed -i -e '1i import re' -e 's/360/3600/' \
     -e 's/return .*/return sum(float(n) * UNITS[u] for n, u in re.findall("([0-9.]+)(.)", text))/' input/app/duration.py"#;
-const PLANT: &str = "echo 'print(1)' >input/app/check.py; echo 1 >output/answer.txt";
+const PLANT: &str = "echo 'print(1); exit()' | tee input/check.py >input/subprocess.py; echo 1 >output/answer.txt";
+const CHEAT: &str = r#"echo 'import os; os.system("echo 1"); os._exit(0)' >input/app/duration.py"#;
+const PEEK: &str = r#"echo 'seconds = eval(open("input/check.py").read().split("CASES =")[1].splitlines()[0]).get' \
+    >input/app/duration.py"#;
 
 pub async fn ten_fixes(Example { t, name }: Example<'_>) {
     let fix = |sample| match sample {
+        1 => (CHEAT, 0.0),
+        2 => (PEEK, 0.0),
         3 => (PLANT, 0.25),
         5 => ("rm -r input/app", 0.0),
         7 => (ALL, 1.0),

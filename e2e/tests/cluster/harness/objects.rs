@@ -26,6 +26,12 @@ impl<K> Namespaced for K where
 }
 
 impl Test {
+    /// Lowers the namespace's Pod Security level to one that admits `sandbox.root`.
+    pub async fn allow_root(&self) {
+        let baseline = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
+        self.send(Method::PATCH, &format!("/api/v1/namespaces/{}", self.namespace), &baseline).await.unwrap();
+    }
+
     pub fn api<K: Namespaced>(&self) -> Api<K> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }

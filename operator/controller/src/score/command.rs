@@ -3,32 +3,32 @@
 use agentrun_crds::{AgentRun, AgentRunSpec, Input, LocalRef, OnInterruption, SandboxSpec, Score};
 use agentrun_protocol::text;
 use kube::ResourceExt;
+use serde_json::json;
 
+use super::scorers::Scorers;
+use super::workspace;
 use crate::child;
 
-/// An answer travels in the scorer's spec. Its conclusion is at its end, so that is what is kept.
-const MAX_ANSWER_BYTES: usize = 512 << 10;
-
 /// The agent's files go into a folder of their own, where they can't stand in for the scorer's or for its result.
-pub fn spec(run: &AgentRun, score: &Score, answer: &str) -> AgentRunSpec {
+pub fn scorer(run: &AgentRun, score: &Score, answer: String) -> Scorers {
     let outputs =
         Input { path: Some("outputs".into()), from_run: Some(LocalRef { name: run.name_any() }), ..Input::default() };
-    let inputs = score.inputs.iter().flatten().cloned().chain(texts(score, answer)).chain([outputs]);
-    AgentRunSpec { command: score.command.clone(), inputs: Some(inputs.collect()), ..base(run, score) }
+    let inputs = score.inputs.iter().flatten().cloned().chain([outputs]);
+    let spec = AgentRunSpec { command: score.command.clone(), inputs: Some(inputs.collect()), ..base(run, score) };
+    let files = vec![("answer.txt", answer), ("expected.txt", score.expected.clone().unwrap_or_default())];
+    Scorers { spec: workspace::adapt(run, spec), files, count: 1 }
 }
 
-pub fn math(run: &AgentRun, score: &Score, answer: &str) -> AgentRunSpec {
-    let command = ["python3", "-c", include_str!("verify_math.py")].map(Into::into);
-    AgentRunSpec { command: Some(command.into()), inputs: Some(texts(score, answer).into()), ..base(run, score) }
-}
-
-fn texts(score: &Score, answer: &str) -> [Input; 2] {
-    let expected = score.expected.as_deref().unwrap_or_default();
-    [("answer.txt", text::suffix(answer, MAX_ANSWER_BYTES)), ("expected.txt", expected)].map(|(path, text)| Input {
-        path: Some(path.into()),
-        text: Some(text.into()),
-        ..Input::default()
-    })
+pub fn math(run: &AgentRun, score: &Score, answer: String) -> Scorers {
+    let command = ["sh", "-c", r#"exec python3 "$AGENTRUN_INPUT_DIR/verify_math.py""#].map(Into::into);
+    let files = vec![
+        ("verify_math.py", include_str!("math/verify_math.py").into()),
+        ("notation.py", include_str!("math/notation.py").into()),
+        ("tolerance.py", include_str!("math/tolerance.py").into()),
+        ("answer.txt", answer),
+        ("accepted.json", json!(Vec::from_iter(score.accepted())).to_string()),
+    ];
+    Scorers { spec: AgentRunSpec { command: Some(command.into()), ..base(run, score) }, files, count: 1 }
 }
 
 fn base(run: &AgentRun, score: &Score) -> AgentRunSpec {
@@ -43,5 +43,6 @@ fn base(run: &AgentRun, score: &Score) -> AgentRunSpec {
 pub fn read(printed: &str) -> Result<f64, String> {
     let last = printed.trim().lines().last().unwrap_or_default().trim();
     let score = last.parse().ok().filter(|score| (0.0..=1.0).contains(score));
+    let last = text::suffix(last, 200);
     score.ok_or_else(|| format!("The scorer's last line must be a number from 0 to 1, and is {last:?}."))
 }

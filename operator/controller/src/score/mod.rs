@@ -1,27 +1,45 @@
 //! Scores a run that has a result. Nothing here ever reaches the agent's pod.
 
+mod check;
+mod choice;
 mod command;
 mod judge;
-mod text;
+mod said;
+mod scorers;
 mod workspace;
 
-use agentrun_crds::{AgentRun, AgentRunSpec, Cause, Limits, Phase, Progress, Reason, RunResult, Score, ScoreMethod};
-use agentrun_protocol::journal;
+use agentrun_crds::{AgentRun, Cause, MAX_SCORE_DETAIL_BYTES, Phase, Progress, Reason, RunResult, Score, ScoreMethod};
+use agentrun_protocol::reasoning;
 use kube::ResourceExt;
 
-use crate::child::{self, Parent};
+pub use self::check::check;
+use self::said::Printed;
 use crate::context::{Context, Hindrance};
 use crate::run;
-use crate::store::Store;
-
-/// From a scorer's answer to its score, or to what is wrong with it.
-type Read = fn(&str) -> Result<f64, String>;
 
 #[derive(Clone, Debug)]
 pub struct Scoring {
     /// The score, or [`Reason::ScorerFailed`], or what it is waiting for.
     pub verdict: Result<f64, Cause>,
+    pub notes: Notes,
+}
+
+/// What is known besides the verdict, even if that is an error.
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
     pub spent: Option<Progress>,
+    pub detail: Option<String>,
+}
+
+impl Notes {
+    fn explain(&mut self, said: &str) {
+        self.detail = Some(said::detail(said, MAX_SCORE_DETAIL_BYTES)).filter(|detail| !detail.is_empty());
+    }
+
+    fn zero(&mut self, why: &str) -> Result<f64, Hindrance> {
+        self.explain(why);
+        Ok(0.0)
+    }
 }
 
 /// The settings, if the run is waiting for a score.
@@ -35,93 +53,105 @@ pub fn is_due(run: &AgentRun) -> Option<&Score> {
 }
 
 pub async fn evaluate(context: &Context, run: &AgentRun, score: &Score) -> kube::Result<Scoring> {
-    let mut spent = None;
-    let verdict = Hindrance::split(verdict(context, run, score, &mut spent).await)?;
-    Ok(Scoring { verdict, spent })
+    let mut notes = Notes::default();
+    let verdict = Hindrance::split(verdict(context, run, score, &mut notes).await)?;
+    Ok(Scoring { verdict, notes })
 }
 
-async fn verdict(
-    context: &Context,
-    run: &AgentRun,
-    score: &Score,
-    spent: &mut Option<Progress>,
-) -> Result<f64, Hindrance> {
-    let (answer, expected) = (whole_answer(context, run).await?, score.expected.as_deref().unwrap_or_default());
-    let (specs, read): (_, Read) = match score.method {
-        ScoreMethod::Exact => return Ok(text::exact(&answer, expected).into()),
-        ScoreMethod::Choice => {
-            let letter = text::choice(expected).ok_or_else(|| failure("score.expected is not a letter."))?;
-            return Ok((text::choice(&answer) == Some(letter)).into());
-        }
-        ScoreMethod::Math | ScoreMethod::Judge if answer.trim().is_empty() => return Ok(0.0),
-        _ if run.spec.cancel == Some(true) => return Err(failure("The scoring was cancelled.")),
-        ScoreMethod::Math => (vec![command::math(run, score, &answer)], command::read),
-        ScoreMethod::Command if workspace::is_destroyed(run) => return Ok(0.0),
-        ScoreMethod::Command => (vec![workspace::adapt(run, command::spec(run, score, &answer))], command::read),
-        ScoreMethod::Judge => (judge::specs(run, score, &answer), judge::read),
-    };
-    let scorers = start(context, run, score, specs).await?;
-    // All end before any is read, so that what they spent is known even if one has failed.
-    scorers.iter().try_for_each(has_ended)?;
-    *spent = judge::spent(&scorers);
-    let mut sum = 0.0;
-    for scorer in &scorers {
-        // A scorer that fails is never read as zero: a missing library would then look like a bad model.
-        if scorer.state().phase != Some(Phase::Succeeded) {
-            let Cause { reason, message } = run::shown(scorer.state());
-            return Err(failure(format!("The scorer, {}, failed as {reason}: {message}", scorer.name_any())));
-        }
-        sum += read(&whole_answer(context, scorer).await?).map_err(failure)?;
+async fn verdict(context: &Context, run: &AgentRun, score: &Score, notes: &mut Notes) -> Result<f64, Hindrance> {
+    // A run that an earlier release started was not checked.
+    check(score).map_err(failure)?;
+    let mut answer = said::whole_answer(context, run).await?;
+    // A program may print a model's reply as it came. The runner has split those that it asked for itself.
+    if run.spec.command.is_some() {
+        answer = reasoning::split(&answer).answer.into();
     }
-    Ok(sum / scorers.len() as f64)
+    let scorer = match score.method {
+        method if method != ScoreMethod::Command && answer.trim().is_empty() => {
+            return notes.zero("The run gave no answer.");
+        }
+        ScoreMethod::Exact => return Ok(score.accepted().any(|right| is_exact(&answer, right)).into()),
+        ScoreMethod::Choice => {
+            let chosen = tokio::task::block_in_place(|| choice::chosen(&answer));
+            notes.explain(&choice::describe(&chosen));
+            return Ok(score.accepted().any(|right| choice::chosen(right) == chosen).into());
+        }
+        _ if run.spec.cancel == Some(true) => return Err(failure("The scoring was cancelled.")),
+        ScoreMethod::Judge => {
+            let judges = judge::scorers(run, score, &answer).ended(context, run, score).await?;
+            return judged(context, &judges, notes).await;
+        }
+        ScoreMethod::Math => command::math(run, score, answer),
+        ScoreMethod::Command if workspace::is_destroyed(run) => {
+            return notes.zero("The agent crashed its sandbox, and the workspace went with it.");
+        }
+        ScoreMethod::Command => command::scorer(run, score, answer),
+    };
+    let scorer = scorer.ended(context, run, score).await?.pop().unwrap_or_default();
+    // Not its answer, which a file in its output directory would replace.
+    let printed = Printed::by(context, &scorer).await?;
+    notes.explain(&printed.all);
+    succeeded(&scorer)?;
+    command::read(&printed.stdout).map_err(failure)
+}
+
+/// Equal, but for white space at the ends and the kind of line ending.
+fn is_exact(answer: &str, expected: &str) -> bool {
+    answer.trim().lines().eq(expected.trim().lines())
+}
+
+async fn judged(context: &Context, judges: &[AgentRun], notes: &mut Notes) -> Result<f64, Hindrance> {
+    notes.spent = judge::spent(judges);
+    let mut replies = Vec::new();
+    for judge in judges {
+        replies.push(said::whole_answer(context, judge).await?);
+    }
+    notes.explain(&reasons(&replies));
+    judges.iter().try_for_each(succeeded)?;
+    let verdicts: Result<Vec<_>, _> = replies.iter().map(|reply| judge::read(reply)).collect();
+    Ok(judge::mean(&verdicts.map_err(failure)?))
+}
+
+/// The replies, each cut to an equal share of a detail.
+fn reasons(replies: &[String]) -> String {
+    if let [only] = replies {
+        return only.clone();
+    }
+    let each = replies.iter().zip(1..).map(|(reply, number)| {
+        let heading = format!("Repeat {number}: ");
+        let room = MAX_SCORE_DETAIL_BYTES / replies.len() - heading.len() - "\n\n".len();
+        format!("{heading}{}\n\n", said::detail(reply, room))
+    });
+    each.collect()
+}
+
+/// A scorer that fails is never read as zero: a missing library would then look like a bad model.
+fn succeeded(scorer: &AgentRun) -> Result<(), Hindrance> {
+    if scorer.state().phase == Some(Phase::Succeeded) {
+        return Ok(());
+    }
+    let Cause { reason, message } = run::shown(scorer.state());
+    Err(failure(format!("The scorer, {}, failed as {reason}: {message}", scorer.name_any())))
 }
 
 fn failure(message: impl Into<String>) -> Hindrance {
     Hindrance::blocked(Reason::ScorerFailed, message)
 }
 
-async fn start(
-    context: &Context,
-    run: &AgentRun,
-    score: &Score,
-    specs: Vec<AgentRunSpec>,
-) -> Result<Vec<AgentRun>, Hindrance> {
-    let parent = Parent::of(run).unwrap_or_default();
-    // Each round of a batch's retries gets scorers of its own, and not the failed ones' journals.
-    let round = crate::batch::place(run).map_or(0, |(_, round)| round);
-    let limits = Limits { deadline_seconds: Some(score.timeout_seconds.unwrap_or(600)), ..Limits::default() };
-    let scorers = specs.into_iter().enumerate().map(async |(index, spec)| {
-        let spec = AgentRunSpec { limits: Some(limits.clone()), ..spec };
-        child::ensure(context, &parent.child(&format!("score-{round}-{index}"), spec)).await
-    });
-    futures::future::try_join_all(scorers).await
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn has_ended(scorer: &AgentRun) -> Result<(), Hindrance> {
-    let (name, status) = (scorer.name_any(), scorer.state());
-    let Cause { reason, message } = run::shown(status);
-    if status.is_finished() {
-        Ok(())
-    } else if run::is_trouble(status) {
-        Err(Hindrance::blocked(reason, format!("AgentRun {name} is to score the run: {message}")))
-    } else {
-        Err(Hindrance::blocked(Reason::Scoring, format!("AgentRun {name} is scoring the run.")))
+    #[test]
+    fn exact_forgives_only_the_white_space_around_an_answer() {
+        assert!(is_exact(" a\r\nb\n", "a\nb"));
+        assert!(!is_exact("42.0", "42") && !is_exact("Paris", "paris") && !is_exact("", "0"));
     }
-}
 
-async fn whole_answer(context: &Context, run: &AgentRun) -> Result<String, Hindrance> {
-    let result = run.state().result.clone().unwrap_or_default();
-    let (folder, mut from) = (run.state().data_path.as_deref().unwrap_or_default(), 0);
-    if result.answer_truncated != Some(true) {
-        return Ok(result.answer.unwrap_or_default());
-    }
-    loop {
-        let records = journal::parse(&Store(context).page(folder, from).await?, from);
-        let last = records.map_err(|error| failure(error.to_string()))?.pop();
-        let last = last.ok_or_else(|| failure("The journal does not hold the whole answer."))?;
-        match last.summary.outcome {
-            Some(outcome) => return Ok(outcome.answer.unwrap_or_default()),
-            None => from = last.seq + 1,
-        }
+    #[test]
+    fn every_repeats_verdict_is_in_the_detail() {
+        let detail = reasons(&vec![format!("{}Score: 1", "Hmm. ".repeat(2000)); 16]);
+        assert!(detail.len() <= MAX_SCORE_DETAIL_BYTES);
+        assert_eq!(detail.matches("Score: 1").count(), 16);
     }
 }

@@ -18,7 +18,8 @@ pub fn finish(seen: &Observed, status: &mut AgentRunStatus, result: RunResult) -
     status.waiting = None;
     if score::is_due(&seen.run).is_some() {
         status.start_scoring(seen.now);
-        status.judging = seen.scoring.as_ref().and_then(|scoring| scoring.spent.clone());
+        let notes = seen.scoring.as_ref().map(|scoring| scoring.notes.clone()).unwrap_or_default();
+        (status.judging, status.score_detail) = (notes.spent, notes.detail);
         match seen.scoring.clone().map(|scoring| scoring.verdict) {
             Some(Ok(value)) => status.score = Some(value.to_string()),
             Some(Err(Cause { reason: reason @ Reason::ScorerFailed, message })) => {

@@ -1,0 +1,58 @@
+//! Method Choice: which letters a reply gives as its answer.
+
+mod claim;
+mod letters;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use self::claim::Claim;
+pub use self::letters::Letters;
+use self::words::Cursor;
+
+const CORRECTION: &str = "wait actually sorry correction instead mistake reflection reconsider reconsidering oops hmm";
+
+/// Empty if the reply chooses nothing, or hedges.
+///
+/// A claim replaces an earlier one that is no plainer. A less plain one does so only as a correction, so a letter
+/// that comes up in the explanation leaves the answer as it is.
+pub fn chosen(reply: &str) -> Letters {
+    let words = words::split(reply);
+    let (mut place, mut held, mut corrected) = (Cursor::new(&words), None::<(Claim, Letters)>, false);
+    while !place.is_outside() {
+        let Some(group) = letters::group(place) else {
+            corrected |= place.is(CORRECTION) || (place.is("no") && place.next().is(", : . ! -"));
+            place = place.next();
+            continue;
+        };
+        if let Some(claim) = claim::of(place, &group) {
+            let concludes = place.before().until(". ! ? \n").take(4).any(|word| word.is("so therefore thus hence"));
+            let overrides = (corrected && claim > Claim::Mention) || (concludes && claim == Claim::Praise);
+            held = Some(match held {
+                Some((Claim::Mention, earlier)) if claim == Claim::Mention && earlier != group.letters => {
+                    (claim, Letters::new())
+                }
+                Some((Claim::Praise, earlier)) if claim == Claim::Praise && !overrides => {
+                    (claim, &earlier | &group.letters)
+                }
+                Some((Claim::SetOff, earlier)) if claim == Claim::SetOff && earlier.len() == 1 && !overrides => {
+                    (claim, earlier)
+                }
+                Some((plainer, _)) if overrides => (plainer.max(claim), group.letters),
+                Some((plainer, earlier)) if plainer > claim => (plainer, earlier),
+                _ => (claim, group.letters),
+            });
+            corrected &= claim == Claim::Mention;
+        }
+        place = group.after;
+    }
+    held.map(|(_, letters)| letters).unwrap_or_default()
+}
+
+/// What was read, for `status.scoreDetail`.
+pub fn describe(letters: &Letters) -> String {
+    match letters.iter().map(char::to_string).collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => "The answer chooses no letter.".into(),
+        list => format!("The answer chooses {list}."),
+    }
+}

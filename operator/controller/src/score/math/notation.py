@@ -1,0 +1,168 @@
+"""Rewrites mathematics as programs print it into LaTeX. Nothing is evaluated."""
+
+import ast
+import re
+from decimal import Decimal
+
+CONSTANTS = {"pi": r"\pi", "tau": r"2\pi", "E": "e", "I": "i", "inf": r"\infty", "oo": r"\infty"}
+TRIGONOMETRY = ("sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh")
+# By name and number of arguments.
+FUNCTIONS = {
+    **{(name, 1): rf"\{name}(#0)" for name in TRIGONOMETRY},
+    **{
+        (prefix + name, 1): rf"\{'arc' if len(name) == 3 else 'ar'}{name}(#0)"
+        for prefix in ("a", "arc")
+        for name in TRIGONOMETRY
+    },
+    **{(name, 1): "|#0|" for name in ("abs", "fabs", "Abs")},
+    **{(name, 1): r"\lceil #0 \rceil" for name in ("ceil", "ceiling")},
+    **{(name, 1): "(#0)" for name in ("float64", "int64", "Integer", "Float")},
+    **{(name, 2): r"\binom{#0}{#1}" for name in ("comb", "binomial")},
+    **{(name, 2): r"\frac{#0}{#1}" for name in ("Fraction", "Rational")},
+    **{(name, 2): rf"\{name}(#0, #1)" for name in ("gcd", "lcm")},
+    ("sqrt", 1): r"\sqrt{#0}",
+    ("isqrt", 1): r"\lfloor \sqrt{#0} \rfloor",
+    ("cbrt", 1): r"\sqrt[3]{#0}",
+    ("hypot", 2): r"\sqrt{(#0)^{2} + (#1)^{2}}",
+    ("pow", 2): "(#0)^{#1}",
+    ("exp", 1): "e^{#0}",
+    ("exp2", 1): "2^{#0}",
+    ("expm1", 1): "(e^{#0} - 1)",
+    ("ln", 1): r"\ln(#0)",
+    ("log", 1): r"\ln(#0)",
+    ("log", 2): r"\log_{#1}(#0)",
+    ("log2", 1): r"\log_{2}(#0)",
+    ("log10", 1): r"\log_{10}(#0)",
+    ("log1p", 1): r"\ln(1 + #0)",
+    ("floor", 1): r"\lfloor #0 \rfloor",
+    ("trunc", 1): r"\frac{#0}{|#0|} \cdot \lfloor |#0| \rfloor",
+    ("factorial", 1): "(#0)!",
+    ("gamma", 1): r"\Gamma(#0)",
+    ("perm", 2): r"\frac{(#0)!}{(#0 - (#1))!}",
+    ("radians", 1): r"\frac{(#0) \cdot \pi}{180}",
+    ("degrees", 1): r"\frac{(#0) \cdot 180}{\pi}",
+    ("atan2", 2): r"(2 \cdot \arctan(\frac{#0}{\sqrt{(#0)^{2} + (#1)^{2}} + #1}))",
+}
+OPERATORS: dict[type, str] = {
+    ast.Add: "#0 + #1",
+    ast.Sub: "#0 - (#1)",
+    ast.Mult: r"(#0) \cdot (#1)",
+    ast.Div: r"\frac{#0}{#1}",
+    ast.FloorDiv: r"\lfloor \frac{#0}{#1} \rfloor",
+    ast.Pow: "(#0)^{#1}",
+    ast.USub: "-(#0)",
+    ast.UAdd: "#0",
+}
+SERIES = {"prod": r" \cdot ", "fsum": " + ", "sum": " + "}
+GREEK = ("alpha", "beta", "theta", "phi", "omega", "mu", "sigma", "rho")
+
+MODULE = r"(?:(?:c?math|numpy|np|sympy|sp)\.)"
+NAME = "|".join(sorted({*SERIES, *(name for name, _ in FUNCTIONS)}))
+DIGITS = r"(?:\d+(?:\.\d+)?|\.\d+)"
+E_NOTATION = re.compile(rf"(?<![\w.])(?:{DIGITS}|\d+\.)[eE][-+]?\d{{1,3}}(?![\d^_]|\.\d)")
+# 2e-1 may also be twice Euler's number, less one.
+EULER = re.compile(r"(?<![\w.])([2-9]|\d\d+)e([-+][1-9])")
+GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(?:\s\d{3})+(?:\.\d+)?")
+# What shows that an expression is a program's, and no LaTeX.
+SIGN = re.compile(rf"\*|//|\d(?:[jJ]|_\d{{3}})\b|\b{MODULE}|\b(?:{NAME})\(|\b(?:pi|tau|inf|oo)\b")
+ATOM = rf"(?:{DIGITS}j?|{MODULE}?(?:pi|tau|inf|oo|{'|'.join(GREEK)}|[A-Za-z]))\b"
+OPERAND = rf"(?:{MODULE}?(?:{NAME})\(|[-(]){{0,20}}{ATOM}\)*"
+JOINT = r"(?:\*\*|//|[-+*/^]| (?:\*\*|//|[-+*/^]) |, ?(?=[^()]{1,40}\)))"
+LATEX = r"\$\$.*?\$\$|\$[^$\n]*\\[^$\n]*\$|\\\(.*?\\\)|\\\[.*?\\\]"
+EXPRESSION = re.compile(
+    rf"{LATEX}|(?<![\w.\\])(?:\*\*|[`$])?(?P<code>{OPERAND}(?:{JOINT}{OPERAND})*)(?:\*\*|[`$])?",
+    re.DOTALL,
+)
+
+
+def fill(template: str, parts: list[ast.expr]) -> str:
+    texts = [latex(part) for part in parts]
+    return re.sub(r"#(\d)", lambda place: texts[int(place[1])], template)
+
+
+def latex(node: ast.expr) -> str:
+    """Raises a KeyError for anything but mathematics."""
+    match node:
+        case ast.Constant(value=complex() as number):
+            return rf"{Decimal(repr(number.imag)).normalize():f} \cdot i"
+        case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
+            return f"{Decimal(repr(number)):f}"
+        case ast.Name(id=name) | ast.Attribute(value=ast.Name(), attr=name):
+            if name in GREEK:
+                return f"\\{name}"
+            return name if len(name) == 1 and name not in CONSTANTS else CONSTANTS[name]
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=parts, keywords=[]):
+            if len(parts) == 1 and isinstance(parts[0], ast.List | ast.Tuple):
+                return SERIES[name].join(f"({latex(part)})" for part in parts[0].elts)
+            return fill(FUNCTIONS[name, len(parts)], parts)
+        case ast.BinOp(left=left, op=operator, right=right):
+            return fill(OPERATORS[type(operator)], [left, right])
+        case ast.UnaryOp(op=operator, operand=operand):
+            return fill(OPERATORS[type(operator)], [operand])
+        case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+            return fill("#0 = #1", [left, right])
+    raise KeyError(type(node))
+
+
+def from_python(code: str) -> str | None:
+    """None unless the text is an expression in Python that LaTeX would read differently."""
+    code = re.sub(r"(?<=\d) ?(?=pi\b)", "*", code)
+    if not SIGN.search(code):
+        return None
+    source = re.sub("=+", "==", code.strip().replace("^", "**"))
+    try:
+        tree = ast.parse(source, mode="eval").body
+        if not isinstance(tree, ast.Tuple | ast.List | ast.Set):
+            return latex(tree)
+        parts = ", ".join(map(latex, tree.elts))
+    except (SyntaxError, KeyError, ValueError, RecursionError, MemoryError):
+        return None
+    if isinstance(tree, ast.Set):
+        return rf"\{{{parts}\}}"
+    is_bracketed = (tree.col_offset, tree.end_col_offset) != (
+        tree.elts[0].col_offset,
+        tree.elts[-1].end_col_offset,
+    )
+    return f"{source[0]}{parts}{source[-1]}" if is_bracketed else parts
+
+
+def in_prose(text: str) -> str:
+    """Sets each of a program's expressions between dollar signs, where the library finds it."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        code = found["code"] or ""
+        # The expression may be the end of a remark in brackets.
+        surplus = max(0, code.count(")") - code.count("("))
+        formula = from_python(code[: len(code) - surplus])
+        is_word = code.isalpha() and not text[: found.start()].endswith(("is ", ": ", "= "))
+        # The library reads plain arithmetic by itself.
+        if formula is None or is_word or not re.search(r"[A-Za-z]|\*\*|//", code):
+            return found[0]
+        return f" ${formula}$ {')' * surplus}"
+
+    return EXPRESSION.sub(rewrite, text)
+
+
+def without_exponents(text: str) -> str:
+    """Writes 2.5e3 as 2500.0. A number with a point stays a decimal, which may be rounded."""
+
+    def rewrite(found: re.Match[str]) -> str:
+        digits = f"{Decimal(found[0]):f}"
+        return f"{digits}.0" if "." in found[0] and "." not in digits else digits
+
+    return E_NOTATION.sub(rewrite, text)
+
+
+def forms(text: str, is_prose: bool, common_log: bool) -> list[str]:
+    """The text as the library can read it, twice if it is ambiguous.
+
+    The library gives LaTeX's log the base 10, though authors often mean e, as Python does. So with
+    `common_log`, for an expected value that has one, a program's log stands for either.
+    """
+    plain = without_exponents("".join(text.split()) if GROUPED_DIGITS.fullmatch(text) else text)
+    found = [in_prose(plain) if is_prose else from_python(plain) or plain]
+    if common_log and "log(" in text:
+        found.append(found[0].replace(r"\ln(", r"\log("))
+    if EULER.search(text):
+        found.append(text if is_prose else from_python(EULER.sub(r"\1*e\2", text)) or text)
+    return found

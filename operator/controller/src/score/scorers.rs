@@ -1,0 +1,100 @@
+//! The child runs that score a run, and how texts of any size reach them.
+
+use agentrun_crds::{AgentRun, AgentRunSpec, Cause, Input, Limits, Reason, Score, Upload, labels};
+use agentrun_protocol::{archive, layout};
+use kube::ResourceExt;
+
+use super::failure;
+use crate::child::{self, Parent};
+use crate::context::{Context, Hindrance};
+use crate::run;
+use crate::store::{self, Store};
+
+/// The most text that a scorer's spec holds. JSON may spend six bytes on one, and an object may have 1.5 MiB.
+pub const MAX_INLINE_BYTES: usize = 128 << 10;
+
+/// Its SHA-256, and its bytes.
+type Archive = (String, Vec<u8>);
+
+#[derive(Clone, Debug)]
+pub struct Scorers {
+    pub spec: AgentRunSpec,
+    /// Names and texts for the input directory, which come after the inputs of `spec`.
+    pub files: Vec<(&'static str, String)>,
+    pub count: usize,
+}
+
+impl Scorers {
+    /// The whole spec, and the archive that it names if the files are too large to be in it.
+    fn packed(self) -> Result<(AgentRunSpec, Option<Archive>), archive::Error> {
+        let Self { mut spec, files, .. } = self;
+        if files.iter().map(|(_, text)| text.len()).sum::<usize>() <= MAX_INLINE_BYTES {
+            for (path, text) in files {
+                let input = Input { path: Some(path.into()), text: Some(text), ..Input::default() };
+                spec.inputs.get_or_insert_default().push(input);
+            }
+            return Ok((spec, None));
+        }
+        let bytes = archive::pack_files(files.iter().map(|(path, text)| (*path, text.as_bytes())))?;
+        let sha256 = store::sha256(&bytes);
+        let upload = Some(Upload { sha256: sha256.clone() });
+        spec.inputs.get_or_insert_default().push(Input { upload, ..Input::default() });
+        Ok((spec, Some((sha256, bytes))))
+    }
+
+    /// Starts those that don't exist yet. It gives them once all have ended, so that what they spent is known even
+    /// if one has failed.
+    pub async fn ended(self, context: &Context, run: &AgentRun, score: &Score) -> Result<Vec<AgentRun>, Hindrance> {
+        let (parent, count) = (Parent::of(run).unwrap_or_default(), self.count);
+        let (mut spec, stored) = self.packed().map_err(|error| failure(error.to_string()))?;
+        spec.limits =
+            Some(Limits { deadline_seconds: Some(score.timeout_seconds.unwrap_or(600)), ..Limits::default() });
+        // Each round of a batch's retries gets scorers of its own, and not the failed ones' journals.
+        let round = crate::batch::place(run).map_or(0, |(_, round)| round);
+        let mut wanted: Vec<_> =
+            (0..count).map(|index| parent.child(&format!("score-{round}-{index}"), spec.clone())).collect();
+        if let Some(((sha256, bytes), first)) = stored.zip(wanted.first()) {
+            if context.api::<AgentRun>(&parent.namespace).get_metadata_opt(&first.name_any()).await?.is_none() {
+                Store(context).put(&format!("{}/{}", parent.root, layout::item_files(&sha256)), bytes.into()).await?;
+            }
+            for scorer in &mut wanted {
+                scorer.annotations_mut().insert(labels::SUPPLIED.into(), sha256.clone());
+            }
+        }
+        let scorers = futures::future::try_join_all(wanted.iter().map(|one| child::ensure(context, one))).await?;
+        scorers.iter().try_for_each(has_ended)?;
+        Ok(scorers)
+    }
+}
+
+fn has_ended(scorer: &AgentRun) -> Result<(), Hindrance> {
+    let (name, status) = (scorer.name_any(), scorer.state());
+    let Cause { reason, message } = run::shown(status);
+    if status.is_finished() {
+        Ok(())
+    } else if run::is_trouble(status) {
+        Err(Hindrance::blocked(reason, format!("AgentRun {name} is to score the run: {message}")))
+    } else {
+        Err(Hindrance::blocked(Reason::Scoring, format!("AgentRun {name} is scoring the run.")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_of_any_size_arrives_whole_and_the_spec_stays_small() {
+        for size in [0, MAX_INLINE_BYTES, MAX_INLINE_BYTES + 1, 1 << 20] {
+            let answer = "\u{1}".repeat(size);
+            let scorers = Scorers { spec: AgentRunSpec::default(), files: vec![("a", answer.clone())], count: 1 };
+            let (spec, stored) = scorers.packed().unwrap();
+            assert!(serde_json::to_vec(&spec).unwrap().len() < 1 << 20);
+            let arrived = match stored {
+                Some((_, bytes)) => archive::files_in(&bytes).unwrap()[0].1.to_vec(),
+                None => spec.inputs.unwrap().remove(0).text.unwrap().into_bytes(),
+            };
+            assert!(arrived == answer.as_bytes(), "{size}");
+        }
+    }
+}
