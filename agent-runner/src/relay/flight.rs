@@ -62,7 +62,11 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
         loop {
             let start = *self.sent.insert(Instant::now());
             self.heard = start;
-            let (error, response) = match self.send(body.clone(), &mut caller).await {
+            let waited = self.client.waits.total();
+            let sent = self.send(body.clone(), &mut caller).await;
+            // The model's silence begins when the call has had its turn.
+            self.heard += self.client.waits.total().saturating_sub(waited);
+            let (error, response) = match sent {
                 None => {
                     self.account.given_up(self.held());
                     self.record(None, Some("The program hung up while the call waited for its turn.".into()));
