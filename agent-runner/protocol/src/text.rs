@@ -1,25 +1,17 @@
 //! Text that came from a model, a sandbox or a provider, made fit for a place with limits.
 
-use std::io::{self, Read};
+use std::io::Read;
 
-/// People's text without its byte order mark. UTF-16, as Windows saves it, becomes UTF-8; other bytes pass unchecked.
-pub fn from_any_unicode(mut source: impl Read) -> io::Result<impl Read> {
-    let mut start = Vec::new();
-    source.by_ref().take(2).read_to_end(&mut start)?;
-    let unmarked = match start[..] {
-        [1..=255, 0] => Some(encoding_rs::UTF_16LE),
-        [0, 1..=255] => Some(encoding_rs::UTF_16BE),
-        _ => None,
-    };
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    Ok(decoder.encoding(unmarked).utf8_passthru(true).strip_bom(true).build(io::Cursor::new(start).chain(source)))
+/// People's text without its byte order mark. After a mark of UTF-16 it becomes UTF-8; other bytes pass unchecked.
+pub fn from_any_unicode(source: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
 /// The same for text that is in memory.
 pub fn as_utf8(bytes: &[u8]) -> Vec<u8> {
     let mut text = Vec::new();
     // Reading a slice can't fail.
-    let _ = from_any_unicode(bytes).and_then(|mut decoded| decoded.read_to_end(&mut text));
+    let _ = from_any_unicode(bytes).read_to_end(&mut text);
     text
 }
 

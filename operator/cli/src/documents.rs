@@ -25,7 +25,7 @@ pub fn read(path: &Path) -> Result<String> {
 
 fn decode(bytes: &[u8]) -> Result<String> {
     let bytes = agentrun_protocol::text::as_utf8(bytes);
-    ensure!(!bytes.contains(&0), "it is not UTF-8 or UTF-16; save it as UTF-8");
+    ensure!(!bytes.contains(&0), "it is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8");
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
         anyhow!("line {line} is not UTF-8; save the file as UTF-8")
@@ -95,7 +95,10 @@ mod tests {
         for text in [windows.clone(), format!("\u{feff}{windows}"), clean.replace('\n', "\r")] {
             assert_eq!(decode(text.as_bytes()).unwrap(), clean);
             for order in [u16::to_le_bytes, u16::to_be_bytes] {
-                assert_eq!(decode(&text.encode_utf16().flat_map(order).collect::<Vec<_>>()).unwrap(), clean);
+                assert_eq!(
+                    decode(&format!("\u{feff}{text}").encode_utf16().flat_map(order).collect::<Vec<_>>()).unwrap(),
+                    clean
+                );
             }
         }
         assert!(decode(b"a: 1\nb: caf\xe9\n").unwrap_err().to_string().contains("line 2 is not UTF-8"));

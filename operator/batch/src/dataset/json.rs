@@ -1,99 +1,80 @@
-//! JSON Lines and JSON lists. Each object's extent is found first, so that it is bounded before it is parsed.
+//! The rows of JSON Lines, of a list, of a list in a wrapper, or of an object that is keyed by id.
 
-use std::io::{BufRead, Bytes};
-use std::iter::Peekable;
+use std::io::BufRead;
 
 use serde_json::Value;
 
-use super::{Error, MAX_ROW_BYTES, NOT_AN_OBJECT, NOT_UTF8, Row, too_long};
-
-/// Parsed, a small object takes eighty times the room of its text.
-const MAX_VALUES: usize = 100_000;
+use super::scanner::Scanner;
+use super::shape::{Shape, several_lists};
+use super::{Error, KEY_FIELD, NOT_AN_OBJECT, Row, too_long};
 
 pub struct Objects<R: BufRead> {
-    bytes: Peekable<Bytes<R>>,
-    line: usize,
+    scanner: Scanner<R>,
+    shape: Shape,
     count: usize,
     in_list: bool,
+    /// Within the object that holds all the rows.
+    in_outer: bool,
 }
 
 impl<R: BufRead> Objects<R> {
-    pub fn new(text: R) -> Self {
-        Self { bytes: text.bytes().peekable(), line: 1, count: 0, in_list: false }
-    }
-
-    fn byte(&mut self) -> Result<Option<u8>, Error> {
-        let byte = self.bytes.next().transpose()?;
-        let ends_line = byte == Some(b'\n') || (byte == Some(b'\r') && !matches!(self.bytes.peek(), Some(Ok(b'\n'))));
-        self.line += usize::from(ends_line);
-        Ok(byte)
+    pub fn new(text: R, shape: Shape) -> Result<Self, Error> {
+        let mut scanner = Scanner::new(text);
+        let in_outer = shape != Shape::Rows && scanner.eat(b'{')?;
+        Ok(Self { scanner, shape, count: 0, in_list: false, in_outer })
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row>, Error> {
         loop {
-            let byte = self.byte()?;
-            let row = if self.in_list { self.count + 1 } else { self.line };
-            match byte {
-                Some(b'{') => {
-                    self.count += 1;
-                    return self.object(row).map(|fields| Some((row, fields)));
-                }
-                Some(b'[') if !self.in_list && self.count == 0 => self.in_list = true,
-                Some(b']') if self.in_list => self.in_list = false,
-                Some(b' ' | b'\t' | b'\r' | b'\n' | b',') => {}
-                // Files that were joined with cat have a byte order mark at the start of each.
-                Some(0xef) if [self.byte()?, self.byte()?] == [Some(0xbb), Some(0xbf)] => {}
-                Some(_) => return Err(Error::at(row, NOT_AN_OBJECT)),
+            let next = self.scanner.peek()?;
+            let row = if self.in_list || self.in_outer { self.count + 1 } else { self.scanner.line };
+            match next {
                 None if self.in_list => return Err(Error::at(row, "the list is never closed, so it was cut short")),
+                None if self.in_outer => return Err(Error::at(row, "the object is never closed, so it was cut short")),
                 None => return Ok(None),
-            }
-        }
-    }
-
-    /// The object whose opening brace was just read.
-    fn object(&mut self, row: usize) -> Result<Value, Error> {
-        let (mut text, mut depth, mut values) = (vec![b'{'], 1, 0);
-        let (mut in_string, mut escaped, mut word) = (false, false, 1);
-        while depth > 0
-            && text.len() <= MAX_ROW_BYTES
-            && values <= MAX_VALUES
-            && let Some(byte) = self.byte()?
-        {
-            if in_string {
-                (in_string, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\');
-                word = text.len() + 1;
-            } else if !(byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')) {
-                respell(&mut text, word);
-                word = text.len() + 1;
-                match byte {
-                    b'"' => in_string = true,
-                    b'{' | b'[' => (depth, values) = (depth + 1, values + 1),
-                    b'}' | b']' => depth -= 1,
-                    b',' => values += 1,
-                    _ => {}
+                Some(b']') if self.in_list => self.in_list = !self.scanner.eat(b']')?,
+                Some(_) if self.in_list => return self.object(row).map(Some),
+                Some(b'}') if self.in_outer => self.in_outer = !self.scanner.eat(b'}')?,
+                Some(_) if self.in_outer => {
+                    if let Some(found) = self.member(row)? {
+                        return Ok(Some(found));
+                    }
                 }
+                // So the first object was a row after all, whose end was too far to be seen.
+                Some(_) if self.shape != Shape::Rows => return Err(too_long(1)),
+                Some(b'[') => self.in_list = self.scanner.eat(b'[')?,
+                Some(_) => return self.object(row).map(Some),
             }
-            text.push(byte);
         }
-        serde_json::from_slice(&text).map_err(|error| match error.is_eof() {
-            true if text.len() > MAX_ROW_BYTES => too_long(row),
-            true if values > MAX_VALUES => Error::at(row, format!("it holds more than {MAX_VALUES} values")),
-            false if str::from_utf8(&text).is_err() => Error::at(row, NOT_UTF8),
-            _ => Error::at(row, format!("it is not JSON: {error} of the item")),
-        })
     }
-}
 
-/// Python writes numbers that JSON lacks, and integers that a float would round. They become what they do in Parquet.
-fn respell(text: &mut Vec<u8>, start: usize) {
-    let Ok(word) = str::from_utf8(&text[start..]) else { return };
-    let digits = word.strip_prefix('-').unwrap_or(word);
-    let is_huge = || word.parse::<i64>().is_err() && word.parse::<u64>().is_err();
-    let spelt = match digits {
-        "" => return,
-        "NaN" => "null".into(),
-        _ if digits == "Infinity" || (digits.bytes().all(|b| b.is_ascii_digit()) && is_huge()) => format!("\"{word}\""),
-        _ => return,
-    };
-    text.splice(start.., spelt.into_bytes());
+    fn object(&mut self, row: usize) -> Result<Row, Error> {
+        if self.scanner.peek()? != Some(b'{') {
+            return Err(Error::at(row, NOT_AN_OBJECT));
+        }
+        self.count += 1;
+        Ok((row, self.scanner.value(row)?))
+    }
+
+    fn member(&mut self, row: usize) -> Result<Option<Row>, Error> {
+        let key = self.scanner.key(row)?;
+        let Shape::Wrapped(wanted) = &self.shape else {
+            let (row, mut fields) = self.object(row)?;
+            if fields["id"].is_null() {
+                fields["id"] = key.clone().into();
+            }
+            fields[KEY_FIELD] = Value::String(key);
+            return Ok(Some((row, fields)));
+        };
+        if !self.scanner.eat(b'[')? {
+            self.scanner.skip(0)?;
+        } else if key == *wanted {
+            self.in_list = true;
+        } else if self.scanner.peek()? == Some(b'{') {
+            return Err(several_lists(&[wanted.clone(), key]));
+        } else {
+            self.scanner.skip(1)?;
+        }
+        Ok(None)
+    }
 }

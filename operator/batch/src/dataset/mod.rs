@@ -1,18 +1,25 @@
-//! Reads a dataset a row at a time: JSON Lines, a JSON list, or CSV. The content tells which.
+//! Reads a dataset a row at a time: JSON Lines, JSON or CSV, which may be gzipped.
 
+mod cells;
+mod format;
+mod header;
 mod json;
+mod scanner;
+mod shape;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufReader, Read};
+use std::io;
 
-use agentrun_protocol::text;
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
+use serde_json::ser::{CompactFormatter, Formatter};
 use serde_json::{Map, Value};
+
+pub use self::format::rows;
 
 pub const MAX_BYTES: usize = 128 << 20;
 pub const MAX_ROW_BYTES: usize = 16 << 20;
@@ -21,9 +28,9 @@ pub const MAX_UNITS: usize = 1_000_000;
 pub const MAX_ID_BYTES: usize = 200;
 /// In a folder's rows: where in the dataset's upload the archive of the item's file is.
 pub const ARCHIVE_FIELD: &str = "$archive";
+/// In the rows of an object that is keyed by id: the row's key.
+const KEY_FIELD: &str = "$key";
 
-/// How much of the start is looked at to tell the format.
-const START_BYTES: u64 = 256 << 10;
 pub const NO_ITEMS: &str = "it has no items";
 const NOT_UTF8: &str = "it is not UTF-8 text. Save a spreadsheet as CSV UTF-8";
 const NOT_AN_OBJECT: &str = "an item must be an object with named fields";
@@ -69,53 +76,40 @@ pub type Row = (usize, Value);
 /// Not to be read on after an error.
 pub type Rows<'a> = Box<dyn Iterator<Item = Result<Row, Error>> + 'a>;
 
-pub fn rows<'a>(source: impl Read + 'a) -> Result<Rows<'a>, Error> {
-    let (mut text, mut start) = (text::from_any_unicode(source)?, Vec::new());
-    text.by_ref().take(START_BYTES).read_to_end(&mut start)?;
-    if start.starts_with(b"PAR1") && start.contains(&0) {
-        let advice = "Pass it to `kubectl agentrun run --dataset`, or to `upload` with --as-dataset";
-        return Err(Error(format!("it is Parquet, which only the command line reads. {advice}")));
-    }
-    let seen = String::from_utf8_lossy(&start).into_owned();
-    let text = BufReader::new(Checked { text: io::Cursor::new(start).chain(text), bytes: 0 });
-    if seen.trim_start_matches('\u{feff}').trim_start().starts_with(['[', '{']) {
-        let mut objects = json::Objects::new(text);
-        return Ok(Box::new(std::iter::from_fn(move || objects.next_row().transpose())));
-    }
-    // JSON under a fence or a comment would pass for a table with that line as its one column.
-    let is_note = |line: &&str| line.starts_with("//") || line.starts_with('#') || line.trim().is_empty();
-    let content = seen.lines().find(|line| !is_note(line)).unwrap_or_default();
-    if content.starts_with("```")
-        || content.starts_with("{\"")
-        || content.starts_with("[{")
-        || matches!(content.trim(), "[" | "{")
-    {
-        return Err(Error::at(1, "it begins with a comment or a Markdown fence; remove that"));
-    }
-    let mut table = table::Table::new(&seen, text)?;
-    Ok(Box::new(std::iter::from_fn(move || table.next_row().transpose())))
-}
-
-/// Refuses what is too long or is no text.
-struct Checked<R> {
-    text: R,
-    bytes: usize,
-}
-
-impl<R: Read> Read for Checked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.text.read(buffer)?;
-        self.bytes += count;
-        if self.bytes > MAX_BYTES {
-            let advice = "split it, or pass large files as a folder with one item a file";
-            return Err(io::Error::other(format!("it is larger than {} MiB; {advice}", MAX_BYTES >> 20)));
+/// A field as it fills a template. A whole number has no point, since only some formats keep 27 and 27.0 apart.
+pub fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        _ => {
+            let mut text = Vec::new();
+            // Writing a value to memory can't fail.
+            let _ = value.serialize(&mut serde_json::Serializer::with_formatter(&mut text, WholeNumbers));
+            String::from_utf8(text).unwrap_or_default()
         }
-        if buffer[..count].contains(&0) { Err(io::Error::other(NOT_UTF8)) } else { Ok(count) }
     }
 }
 
-/// Gives each row its id: the chosen field, or by default `id`, `ID` or `Id` if any row has that, and otherwise its
-/// place from 0.
+struct WholeNumbers;
+
+impl Formatter for WholeNumbers {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, number: f64) -> io::Result<()> {
+        // The API server, which inline items pass through, turns to exponents at the same size. Adding 0 unsigns -0.
+        if number.fract() == 0.0 && number.abs() < 1e21 {
+            write!(writer, "{}", number + 0.0)
+        } else {
+            CompactFormatter.write_f64(writer, number)
+        }
+    }
+}
+
+/// Whether rows often have a field of this name. That tells a row from a wrapper, and a header from a title.
+fn is_usual_field(name: &str) -> bool {
+    let usual = "id q question prompt problem problem_statement query instruction input messages answer ground_truth";
+    usual.split(' ').any(|one| name.eq_ignore_ascii_case(one))
+}
+
+/// Gives each row its id: the chosen field, or by default its key, or `id`, `ID` or `Id` if any row has that, and
+/// otherwise its place from 0.
 pub struct Identifier {
     field: Option<String>,
     first_row: Option<usize>,
@@ -137,7 +131,7 @@ impl Identifier {
         };
         let first_row = *self.first_row.get_or_insert(row);
         if self.field.is_none()
-            && let Some(name) = ["id", "ID", "Id"].into_iter().find(|name| fields.get(name).is_some())
+            && let Some(name) = [KEY_FIELD, "id", "ID", "Id"].into_iter().find(|name| fields.get(name).is_some())
         {
             if self.count > 0 {
                 return Err(unfit(first_row, name));
@@ -147,10 +141,11 @@ impl Identifier {
         let id = match self.field.as_ref().map(|name| (name, &fields[name])) {
             None => self.count.to_string(),
             Some((_, Value::String(id))) if (1..=MAX_ID_BYTES).contains(&id.trim().len()) => id.trim().to_owned(),
-            Some((_, Value::Number(id))) => id.to_string(),
+            Some((_, id @ Value::Number(_))) => text_of(id),
             Some((name, _)) => return Err(unfit(row, name)),
         };
         self.count += 1;
+        fields.as_object_mut().and_then(|all| all.remove(KEY_FIELD));
         match self.seen.insert(self.hashers.each_ref().map(|hasher| hasher.hash_one(&id)), row) {
             Some(earlier) => Err(Error::at(row, format!("the id {id:?} is also that of row {earlier}"))),
             None => Ok(Item { id, row, fields, archive }),
@@ -176,7 +171,9 @@ impl Item {
         let files = match &self.fields[field] {
             Value::Null => Map::new(),
             Value::String(text) if text.trim().is_empty() => Map::new(),
-            Value::String(text) => serde_json::from_str(text).map_err(|_| wrong())?,
+            Value::String(text) => {
+                scanner::parse(&mut text.clone().into_bytes()).and_then(serde_json::from_value).map_err(|_| wrong())?
+            }
             other => other.as_object().cloned().ok_or_else(wrong)?,
         };
         let file = |(name, content): (String, Value)| match content {

@@ -1,99 +1,105 @@
-//! CSV, as spreadsheets save it and people type it.
+//! CSV and TSV, as spreadsheets save them and people type them.
 
-use std::io::{self, BufRead, Read};
+use std::io::Read;
 
 use serde_json::{Map, Value};
 
-use super::{Error, MAX_ROW_BYTES, NOT_UTF8, Row, too_long};
+use super::cells::{Dialect, MAX_COLUMNS};
+use super::{Error, MAX_ROW_BYTES, NOT_UTF8, Row, header, too_long};
 
-/// The reader lets an open quote take the rest of the file. Then it also takes this mark, which no text holds.
-const END_MARK: &[u8] = b"\n\0";
-const MAX_COLUMNS: usize = 10_000;
+const READ_BYTES: usize = 64 << 10;
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "subtotal"];
 
 pub struct Table<R> {
-    reader: csv::Reader<io::Take<io::Chain<R, &'static [u8]>>>,
-    is_spaced: bool,
-    header: Option<Vec<String>>,
+    text: R,
+    /// What was read of the text, and how much of that was taken.
+    buffer: Vec<u8>,
+    taken: usize,
+    is_all_read: bool,
+    dialect: Dialect,
+    names: Vec<String>,
     row: usize,
+    /// The row just given, if it reads as the sum of the others.
+    total: Option<usize>,
 }
 
-impl<R: BufRead> Table<R> {
+impl<R: Read> Table<R> {
     /// `start` is a copy of how `text` begins.
-    pub fn new(start: &str, mut text: R) -> Result<Self, Error> {
+    pub fn new(start: &str, text: R) -> Result<Self, Error> {
         // Excel reads, and some programs write, a first line that names the separator.
         let named = start.strip_prefix("sep=").and_then(|rest| rest.split_once('\n'));
-        if named.is_some() {
-            text.skip_until(b'\n')?;
+        let separator = named.and_then(|(name, _)| name.bytes().next()).filter(|byte| !b"\"\r".contains(byte));
+        let (dialect, header_row) = header::find(named.map_or(start, |(_, rest)| rest), separator)?;
+        let (buffer, names) = (Vec::new(), Vec::new());
+        let mut table = Self { text, buffer, taken: 0, is_all_read: false, dialect, names, row: 0, total: None };
+        for _ in 0..header_row {
+            table.names = table.record()?.unwrap_or_default().iter().map(|name| name.trim().into()).collect();
         }
-        let start = named.map_or(start, |(_, rest)| rest);
-        let first = start.split(['\r', '\n']).find(|line| !line.trim().is_empty()).unwrap_or_default();
-        let unquoted: String = first.split('"').step_by(2).collect();
-        let likeliest =
-            [b'|', b'\t', b';', b','].into_iter().max_by_key(|byte| unquoted.matches(char::from(*byte)).count());
-        let separator = named.and_then(|(name, _)| name.bytes().next()).or(likeliest).unwrap_or(b',');
-
-        // Where the names are typed as "a, b", the space after a separator belongs to it.
-        let is_spaced = unquoted.trim_end().split(char::from(separator)).skip(1).any(|name| name.starts_with(' '));
-        let mut builder = csv::ReaderBuilder::new();
-        let reader = builder.delimiter(separator).has_headers(false).flexible(true);
-        Ok(Self { reader: reader.from_reader(text.chain(END_MARK).take(0)), is_spaced, header: None, row: 0 })
+        Ok(table)
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row>, Error> {
-        while let Some(record) = self.record()? {
-            if record.iter().all(|cell| cell.trim().is_empty()) {
+        while let Some(cells) = self.record()? {
+            // Files that were joined with cat each bring their header, and perhaps a byte order mark.
+            let is_header = cells.iter().map(|cell| cell.trim_start_matches('\u{feff}').trim()).eq(&self.names);
+            let is_rule = self.dialect.separator == b'|' && cells.concat().trim_matches(['-', ':', ' ']).is_empty();
+            if is_header || is_rule || cells.iter().all(|cell| cell.trim().is_empty()) {
                 continue;
             }
-            let Some(names) = &self.header else {
-                self.header = Some(record.iter().map(|name| name.trim().to_owned()).collect());
-                continue;
-            };
-            return Ok(Some((self.row, cells(names, &record).map_err(|problem| Error::at(self.row, problem))?)));
+            self.total = is_total(&cells).then_some(self.row);
+            return Ok(Some((self.row, fields(&self.names, cells).map_err(|problem| Error::at(self.row, problem))?)));
         }
-        Ok(None)
+        let problem = "it looks like the sheet's total, and no item. Delete it or, if it is an item, move it up";
+        self.total.take().map_or(Ok(None), |row| Err(Error::at(row, problem)))
     }
 
-    fn record(&mut self) -> Result<Option<csv::StringRecord>, Error> {
+    fn record(&mut self) -> Result<Option<Vec<String>>, Error> {
         self.row += 1;
-        let (row, mut record) = (self.row, csv::StringRecord::new());
-        self.reader.get_mut().set_limit(MAX_ROW_BYTES as u64);
-        let read = self.reader.read_record(&mut record);
-        if self.reader.get_ref().limit() == 0 {
-            return Err(Error(format!("{}, or a quote is never closed", too_long(row))));
-        }
-        read.map_err(|error| if error.is_io_error() { Error(error.to_string()) } else { Error::at(row, NOT_UTF8) })?;
-        match record.iter().next_back() {
-            None | Some("\0") => return Ok(None),
-            Some(cell) if cell.ends_with('\0') => return Err(Error::at(row, "a quote is opened and never closed")),
-            _ if record.len() > MAX_COLUMNS => {
-                return Err(Error::at(row, format!("it has more than {MAX_COLUMNS} columns")));
+        let record = loop {
+            let unread = &self.buffer[self.taken..];
+            let record = self.dialect.record(unread);
+            if self.is_all_read || !record.met_the_end {
+                break record;
+            } else if unread.len() > MAX_ROW_BYTES {
+                return Err(Error(format!("{}, or a quote is never closed", too_long(self.row))));
             }
-            _ if !self.is_spaced => return Ok(Some(record)),
-            _ => {}
+            // Doubling keeps the work on a long record linear.
+            let more = unread.len().min(MAX_ROW_BYTES - unread.len()).max(READ_BYTES);
+            self.buffer.drain(..std::mem::take(&mut self.taken));
+            self.is_all_read = self.text.by_ref().take(more as u64).read_to_end(&mut self.buffer)? < more;
+        };
+        self.taken += record.length;
+        if let Some(fault) = record.fault {
+            return Err(Error::at(self.row, fault));
+        } else if record.cells.len() > MAX_COLUMNS {
+            return Err(Error::at(self.row, format!("it has more than {MAX_COLUMNS} columns")));
         }
-        if record.iter().skip(1).any(|cell| cell.starts_with(" \"")) {
-            return Err(Error::at(row, "a quoted cell must follow its separator directly; remove the space"));
-        }
-        let unspaced = |(column, cell)| str::strip_prefix(cell, ' ').filter(|_| column > 0).unwrap_or(cell);
-        Ok(Some(record.iter().enumerate().map(unspaced).collect()))
+        let cells = record.cells.into_iter().map(String::from_utf8).collect::<Result<_, _>>();
+        Ok(Some(cells.map_err(|_| Error::at(self.row, NOT_UTF8))?).filter(|_| record.length > 0))
     }
 }
 
-fn cells(names: &[String], record: &csv::StringRecord) -> Result<Value, String> {
+/// A label such as `Total`, and otherwise only figures.
+fn is_total(cells: &[String]) -> bool {
+    let mut words = cells.iter().filter(|cell| cell.contains(char::is_alphabetic));
+    let is_label = |cell: &String| TOTALS.iter().any(|it| cell.trim_matches([' ', ':']).eq_ignore_ascii_case(it));
+    cells.len() > 1 && words.next().is_some_and(is_label) && words.next().is_none()
+}
+
+fn fields(names: &[String], cells: Vec<String>) -> Result<Value, String> {
     let mut fields = Map::new();
-    for (column, cell) in record.iter().enumerate() {
+    for (column, cell) in cells.into_iter().enumerate() {
         match names.get(column).filter(|name| !name.is_empty()) {
-            Some(name) if fields.insert(name.clone(), cell.into()).is_some() => {
-                return Err(format!("two columns are named {name:?}"));
-            }
+            Some(name) if fields.contains_key(name) => return Err(format!("two columns are named {name:?}")),
+            Some(name) => drop(fields.insert(name.clone(), cell.into())),
             // A data frame's index is saved as a first column without a name.
             None if column > 0 && !cell.trim().is_empty() => {
                 return Err(format!(
-                    "column {} has a value but no name. The first row must name the columns, and a cell that holds the separator needs quotes",
+                    "column {} has a value but no name. The header must name the columns, and a cell that holds the separator needs quotes",
                     column + 1
                 ));
             }
-            _ => {}
+            None => {}
         }
     }
     Ok(fields.into())

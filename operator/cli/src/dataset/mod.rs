@@ -73,7 +73,8 @@ impl Source {
             }
             // Text goes as it is, so that the controller's row numbers are those that its author sees.
             Self::Path(path) if path.is_file() && !is_parquet(path) => {
-                self.rows().await.and_then(|_| Bundle::read(path, Limits::FILES))
+                check(path).with_context(|| format!("can't read the dataset {self}"))?;
+                Bundle::read(path, Limits::FILES)
             }
             _ => upload(&self.to_string(), &self.rows().await?),
         }
@@ -109,6 +110,13 @@ fn packed(rows: &[Value]) -> Result<Vec<u8>> {
         );
     }
     Ok(archive::pack_files([("items.jsonl", &lines[..])])?)
+}
+
+/// Reads a text file through, and keeps none of it.
+fn check(path: &Path) -> Result<()> {
+    let count = dataset::rows(std::fs::File::open(path)?)?.try_fold(0, |count, row| row.map(|_| count + 1))?;
+    ensure!(count > 0, dataset::NO_ITEMS);
+    Ok(())
 }
 
 /// Looking into a pipe would use up what it holds.

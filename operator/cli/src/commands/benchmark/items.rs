@@ -98,6 +98,9 @@ pub fn set_aside_large_rows(problems: &mut [Problem], stage: &Path) -> Result<()
             fs::write(stage.join(&name), text).context("can't write a temporary file")?;
             // A template leaves a string's quotes out, and the scorer reads JSON.
             problem.rows = json!(name).to_string().into();
+        } else if text != dataset::text_of(&problem.rows) {
+            // A template would make 27.0 an integer, which Python tells from a float.
+            problem.rows = text.into();
         }
     }
     Ok(())

@@ -1,10 +1,12 @@
 //! `benchmark`: llm-in-sandbox's command of that name, as one AgentBatch.
 
+mod data;
 mod flags;
 mod items;
 mod names;
 mod output;
 mod preflight;
+mod question;
 mod spec;
 mod start;
 mod task;

@@ -12,7 +12,7 @@ use super::flags::PLAIN;
 use super::output::{ANNOTATION, Record};
 use super::spec::{Recipe, Scoring};
 use super::task::Task;
-use super::{Args, items, preflight};
+use super::{Args, items, preflight, question};
 use crate::bundle::Bundle;
 use crate::cluster::{Cluster, call};
 use crate::options::Variables;
@@ -68,6 +68,7 @@ impl<'a> Draft<'a> {
 
         let (has_made_prompts, count) = (report.prompts.is_some(), rows.len());
         let mut problems = items::problems(rows, report.prompts);
+        question::check(&task, variants, &problems).with_context(|| format!("can't run {}", task.name))?;
         let samples = problems.first().map_or(1, |problem| problem.ids.len());
         let repeats = if samples > 1 { format!(" (each question {samples} times)") } else { String::new() };
         terminal::note(format!("{}: {}{repeats}, {workers} at a time", task.name, render::count(count as u64, "row")));

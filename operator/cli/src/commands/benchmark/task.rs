@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use agentrun_crds::ScoreMethod;
 use agentrun_protocol::archive::{self, Limits, Links};
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use tempfile::TempDir;
 
+use super::data::{Data, DataConfig, locate};
 use crate::bundle::{Bundle, Folder, Packing};
-use crate::dataset::Source;
 use crate::options::prompts::PromptConfig;
 use crate::{documents, render, terminal};
 
@@ -46,13 +46,11 @@ const SHIPPED: [(&str, &str, Option<&str>); 6] = [
 
 #[derive(Default, Deserialize)]
 struct Config {
-    dataset: Option<String>,
-    config: Option<String>,
-    split: Option<String>,
-    data_files: Option<String>,
     prompt_config: Option<String>,
     scoring: Option<ScoreMethod>,
     llm_prompt: Option<String>,
+    #[serde(flatten)]
+    rows: DataConfig,
     #[serde(flatten)]
     prompts: PromptConfig,
 }
@@ -60,7 +58,7 @@ struct Config {
 pub struct Task {
     pub name: String,
     pub is_shipped: bool,
-    pub data: Source,
+    pub data: Data,
     /// `Command` stands for reward.py.
     pub scoring: ScoreMethod,
     pub prompts: PromptConfig,
@@ -100,7 +98,7 @@ impl Task {
         let path = folder.join(CONFIG);
         let mut config: Config = documents::mapping(&path, KEYS)?;
         let unusable = || format!("can't use {}", path.display());
-        let data = config.data(&folder).with_context(unusable)?;
+        let data = config.rows.data(&folder).with_context(unusable)?;
         let own = config.prompt_config.as_ref().filter(|_| config.prompts.system_prompt.is_none());
         let own = own.map(|file| locate("prompt_config", file, &[Path::new("."), &folder]));
         let prompts = match prompt_config.map(|path| Ok(path.to_owned())).or(own) {
@@ -115,8 +113,7 @@ impl Task {
         );
         let has_prompt_maker = config.llm_prompt.is_none() && folder.join(PROMPT_MAKER).is_file();
         if shipped.is_none() && (has_prompt_maker || scoring == ScoreMethod::Command) {
-            let dataset = if let Source::Path(path) = &data { Some(path.as_path()) } else { None };
-            copy(&folder, &staged, dataset.into_iter().chain([results]))?;
+            copy(&folder, &staged, config.rows.files(&folder).iter().map(PathBuf::as_path).chain([results]))?;
         }
         let name = folder.file_name().filter(|_| shipped.is_none()).map_or(named.into(), |name| name.to_string_lossy());
         let (name, is_shipped, llm_prompt) = (name.into(), shipped.is_some(), config.llm_prompt);
@@ -129,32 +126,6 @@ impl Task {
         archive::pack(self.stage.path(), &[], Links::Confined, Limits::FILES, &mut packed)?;
         Bundle::joined("the task's scripts".as_ref(), packed, Vec::new())
     }
-}
-
-impl Config {
-    fn data(&self, folder: &Path) -> Result<Source> {
-        Ok(match (self.dataset.as_deref(), &self.data_files) {
-            (None, _) => bail!("it needs dataset: a Hugging Face dataset's id, or json"),
-            (Some("json" | "csv" | "parquet"), Some(file)) => {
-                Source::Path(locate("data_files", file, &[folder.parent().unwrap_or(folder), folder])?)
-            }
-            (Some(kind @ ("json" | "csv" | "parquet")), None) => bail!("dataset: {kind} needs data_files"),
-            (Some(name), _) => Source::HuggingFace {
-                id: name.into(),
-                config: self.config.clone(),
-                split: self.split.clone().or(Some("test".into())),
-            },
-        })
-    }
-}
-
-fn locate(key: &str, file: &str, bases: &[&Path]) -> Result<PathBuf> {
-    let file = documents::local_path(file).map_err(|error| anyhow!("{key}: {error}"))?;
-    let places: Vec<_> = bases.iter().map(|base| base.join(&file)).collect();
-    places.iter().find(|path| path.is_file()).cloned().with_context(|| {
-        let places: Vec<_> = places.iter().map(|path| path.display().to_string()).collect();
-        format!("{key} names no file: there is none at {}", places.join(" or "))
-    })
 }
 
 fn copy<'a>(folder: &Path, to: &Path, left_out: impl Iterator<Item = &'a Path>) -> Result<()> {

@@ -138,7 +138,7 @@ fn the_trial_tells_a_placeholder_and_a_missing_library_from_an_optional_one() {
 fn a_folder_is_staged_without_its_data_and_results() {
     let parent = folder(&[("reward.py", ""), ("helper.py", ""), (".env", "KEY=1")]);
     let task = load(&parent).unwrap();
-    assert_eq!(task.data, Source::Path(parent.path().canonicalize().unwrap().join("quiz/data.json")));
+    assert_eq!(task.data.0, [Source::Path(parent.path().canonicalize().unwrap().join("quiz/data.json"))]);
     let mut staged: Vec<_> =
         task.stage.path().join("task").read_dir().unwrap().map(|it| it.unwrap().file_name()).collect();
     staged.sort();

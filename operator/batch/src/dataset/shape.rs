@@ -1,0 +1,130 @@
+//! Tells whether the object that a JSON file begins with is its first row, or holds all its rows.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use serde_json::Value;
+
+use super::scanner::Scanner;
+use super::{Error, MAX_ROW_BYTES, is_usual_field};
+
+/// What wrappers call their list.
+const LIST_NAMES: &str =
+    "data dataset entries examples instances items problems questions records rows samples tasks test";
+const ONE_ITEM: &str = "If the whole file is one item, put it between [ and ]";
+
+#[derive(Debug, PartialEq)]
+pub enum Shape {
+    /// JSON Lines, or lists.
+    Rows,
+    /// One object, in which this member lists the rows.
+    Wrapped(String),
+    /// One object, whose members are the rows.
+    Keyed,
+}
+
+/// The shape, and the text from its start again. No more than a row's worth is read ahead.
+pub fn of(mut text: impl Read) -> Result<(Shape, impl BufRead), Error> {
+    let mut copying = Copying { source: text.by_ref().take(MAX_ROW_BYTES as u64), copy: Vec::new(), fault: None };
+    let mut outline = Outline::default();
+    let is_alone = outline.read(&mut Scanner::new(BufReader::new(&mut copying)));
+    let Copying { source, copy, fault } = copying;
+    let is_oversize = source.limit() == 0;
+    if let Some(fault) = fault {
+        return Err(fault.into());
+    }
+    // The rows' reader finds a fault of syntax again, and names its row.
+    let shape = if is_alone.unwrap_or(is_oversize || outline.is_spread) { outline.shape()? } else { Shape::Rows };
+    Ok((shape, BufReader::new(io::Cursor::new(copy).chain(text))))
+}
+
+pub fn several_lists(names: &[String]) -> Error {
+    Error(format!("it is one object with rows under {names:?}. Save the list of items alone. {ONE_ITEM}"))
+}
+
+struct Copying<R> {
+    source: R,
+    copy: Vec<u8>,
+    fault: Option<io::Error>,
+}
+
+impl<R: Read> Read for Copying<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer).map_err(|error| self.fault.insert(error).kind())?;
+        self.copy.extend_from_slice(&buffer[..count]);
+        Ok(count)
+    }
+}
+
+/// What the first object's members are.
+#[derive(Default)]
+struct Outline {
+    members: usize,
+    objects: usize,
+    /// The fields of the first two that are objects.
+    fields: Vec<Vec<String>>,
+    /// The names of the first few that are lists of objects.
+    tables: Vec<String>,
+    other_lists: usize,
+    has_usual_field: bool,
+    /// It takes several lines, and so is not JSON Lines.
+    is_spread: bool,
+}
+
+impl Outline {
+    /// Whether the text is one object, with nothing after it.
+    fn read(&mut self, scanner: &mut Scanner<impl BufRead>) -> Result<bool, Error> {
+        if !scanner.eat(b'{')? {
+            return Ok(false);
+        }
+        let first_line = scanner.line;
+        while !scanner.eat(b'}')? {
+            let key = scanner.key(0)?;
+            self.is_spread |= self.members == 0 && scanner.line > first_line;
+            // Among many ids, one may happen to be such a word.
+            self.has_usual_field |= is_usual_field(&key) && (self.objects < 2 || self.objects < self.members);
+            self.members += 1;
+            let is_object = scanner.peek()? == Some(b'{');
+            self.objects += usize::from(is_object);
+            if scanner.eat(b'[')? {
+                match scanner.peek()? {
+                    Some(b'{') if self.tables.len() < 10 => self.tables.push(key),
+                    _ => self.other_lists += 1,
+                }
+                scanner.skip(1)?;
+            } else if is_object && self.fields.len() < 2 {
+                let Value::Object(fields) = scanner.value(0)? else { continue };
+                self.fields.push(fields.into_iter().map(|(name, _)| name).collect());
+            } else {
+                scanner.skip(0)?;
+            }
+        }
+        Ok(scanner.peek()?.is_none())
+    }
+
+    fn shape(self) -> Result<Shape, Error> {
+        let is_number = |name: &String| name.parse::<u64>().is_ok();
+        let by_column = Error(format!(
+            "it is one object with a member for each column. Save an object for each row, as pandas does with \
+             orient=\"records\". {ONE_ITEM}"
+        ));
+        let all_objects = self.objects == self.members;
+        match (&self.fields[..], &self.tables[..]) {
+            ([first, second], _) if all_objects && first.iter().any(|name| second.binary_search(name).is_ok()) => {
+                if first.iter().all(is_number) {
+                    Err(by_column)
+                } else {
+                    Ok(if self.has_usual_field { Shape::Rows } else { Shape::Keyed })
+                }
+            }
+            ([only], _) if all_objects && !self.has_usual_field && only.iter().any(|name| is_usual_field(name)) => {
+                Ok(if self.is_spread { Shape::Keyed } else { Shape::Rows })
+            }
+            _ if self.members > 1 && self.other_lists == self.members => Err(by_column),
+            (_, tables) if tables.is_empty() || self.has_usual_field => Ok(Shape::Rows),
+            (_, [name]) if self.members == 1 || LIST_NAMES.split(' ').any(|usual| name.eq_ignore_ascii_case(usual)) => {
+                Ok(Shape::Wrapped(name.clone()))
+            }
+            (_, tables) => Err(several_lists(tables)),
+        }
+    }
+}

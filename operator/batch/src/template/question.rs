@@ -1,0 +1,97 @@
+//! Whether anything of an item reaches the model. A run that lacks its question is paid for, and scores 0.
+
+use serde_json::Value;
+
+use super::{Error, Filling, PROMPT_FIELDS, Piece, pieces};
+
+/// Whether a `systemPrompt` or an `instancePrompt` has the runner fill in this placeholder.
+pub fn shows(prompt: &str, placeholder: &str) -> bool {
+    prompt.replace(&format!("{{{placeholder}}}"), "").contains(placeholder)
+}
+
+/// For an item that brings no files.
+pub fn check_question(template: &Value, item: &Value) -> Result<(), Error> {
+    if template["model"].is_null() {
+        return Ok(());
+    }
+    let [system, instance] = PROMPT_FIELDS.map(|name| template["agent"][name].as_str());
+    let drops_prompt =
+        instance.is_some() && ![system, instance].into_iter().flatten().any(|text| shows(text, "{problem_statement}"));
+    let mut used = Vec::new();
+    for (name, value) in template.as_object().into_iter().flatten() {
+        if name != "score" && !(name == "prompt" && drops_prompt) {
+            placeholders(value, &mut used);
+        }
+    }
+    let filling = Filling { item, sample: 0 };
+    let is_blank = |name: &Option<&str>| filling.text(Piece::Item(*name)).is_ok_and(|text| text.trim().is_empty());
+    match used.first() {
+        Some(Some(name)) if used.iter().all(is_blank) => Err(Error(format!(
+            "its field {name:?} is empty, so the model would get nothing of this row. Fill it in, or remove the row"
+        ))),
+        Some(_) => Ok(()),
+        None if drops_prompt && template["prompt"].as_str().is_some_and(|text| text.contains("$(item")) => Err(Error(
+            "agent.instancePrompt lacks {problem_statement}, so the model would get the same prompt for every row"
+                .into(),
+        )),
+        None => {
+            let prompts = [template["prompt"].as_str(), system, instance];
+            misspelt(&prompts.map(Option::unwrap_or_default).concat(), item).map_or(Ok(()), |(written, name)| {
+                Err(Error(format!(
+                    "the model would get the same prompt for every row, since {written} is no placeholder. Write \
+                     $(item.{name})"
+                )))
+            })
+        }
+    }
+}
+
+fn placeholders<'a>(template: &'a Value, found: &mut Vec<Option<&'a str>>) {
+    match template {
+        Value::String(text) => {
+            found.extend(
+                pieces(text).into_iter().filter_map(|it| if let Piece::Item(name) = it { Some(name) } else { None }),
+            );
+        }
+        Value::Array(all) => all.iter().for_each(|one| placeholders(one, found)),
+        Value::Object(fields) => fields.values().for_each(|one| placeholders(one, found)),
+        _ => {}
+    }
+}
+
+/// A field as other tools' templates name it, and its name.
+fn misspelt<'a>(prompts: &str, item: &'a Value) -> Option<(String, &'a String)> {
+    item.as_object()?.keys().find_map(|name| {
+        let forms = [("{", "}"), ("{ ", " }"), ("{item.", "}"), ("{ item.", " }"), ("$(", ")"), ("$item.", "")];
+        let written = forms.iter().map(|(open, close)| format!("{open}{name}{close}")).find(|it| prompts.contains(it));
+        Some((written?, name))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_run_that_would_get_nothing_of_its_row_is_refused() {
+        let item = json!({"id": "Total", "q": "Why?", "blank": " "});
+        for (mut template, cause) in [
+            (json!({"prompt": "Answer: $(item.blank)"}), Some(r#""blank" is empty"#)),
+            (json!({"prompt": "Answer: {q}"}), Some("Write $(item.q)")),
+            (json!({"prompt": "Answer: {{ item.q }}"}), Some("Write $(item.q)")),
+            (json!({"prompt": "$(item.q)", "agent": {"instancePrompt": "{question}"}}), Some("lacks {problem_")),
+            (json!({"prompt": "$(item.q)", "agent": {"instancePrompt": "{{problem_statement}}"}}), Some("lacks")),
+            (json!({"prompt": "$(item.q)", "agent": {"instancePrompt": "Do {problem_statement}"}}), None),
+            (json!({"prompt": "$(item.q) {q} $(item.blank)"}), None),
+            (json!({"prompt": "$(item.blank)", "inputs": [{"text": "$(item)"}]}), None),
+            (json!({"prompt": "The same on purpose."}), None),
+        ] {
+            (template["model"], template["score"]) = (json!({}), json!({"expected": "$(item.id)"}));
+            let error = check_question(&template, &item).err().map(|error| error.0);
+            assert_eq!(error.is_some(), cause.is_some(), "{template}");
+            assert!(error.unwrap_or_default().contains(cause.unwrap_or_default()), "{template}");
+        }
+    }
+}
