@@ -37,7 +37,7 @@ pub struct AgentBatchSpec {
     /// The items. Without a dataset there is one item with no fields.
     pub dataset: Option<Dataset>,
     /// An AgentRun's spec. In its strings $(item.FIELD) becomes that field of the item, $(item) the whole item as
-    /// JSON, and $(sample) the sample's number from 0. $$( is a literal $(.
+    /// JSON, and $(sample) the sample's number from 0. $$( is a literal $(. In a script, an item's text stays text.
     #[schemars(schema_with = "any_object")]
     pub template: Map<String, Value>,
     /// Ways to run each item, to be compared. By default there is one, named default.
@@ -64,7 +64,7 @@ pub struct AgentBatchSpec {
     pub cancel: Option<bool>,
 }
 
-/// JSON Lines, a JSON list or CSV, from exactly one source.
+/// JSON Lines, JSON, CSV or TSV, which may be gzipped, from exactly one source.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[serde(rename_all = "camelCase")]
@@ -89,7 +89,7 @@ pub struct Dataset {
     pub secret_ref: Option<SecretKeyRef>,
     /// A file among another run's outputs. The batch waits for that run, and fails if it fails.
     pub from_run: Option<DatasetFile>,
-    /// The field that names an item. The default is id, ID or Id; without one, they are numbered from 0.
+    /// The field that names an item. The default is its key in a JSON object, or id, ID or Id; without one, they are numbered from 0.
     #[schemars(length(min = 1, max = 256))]
     pub id_field: Option<String>,
     /// A field that maps file names to their text, or to {base64: …}. These files join the run's inputs.
@@ -143,7 +143,8 @@ pub struct Budget {
     /// Input and output tokens, over all runs.
     #[schemars(range(min = 0))]
     pub max_total_tokens: Option<i64>,
-    /// The cost of all runs, as a number such as 250. It needs pricing on the model or its endpoint.
+    /// The cost of all runs, as a number such as 250. Each model and judge needs pricing, or a provider that
+    /// reports costs. Until a call has shown that it does, one run goes at a time.
     #[serde(rename = "maxCostUSD")]
     pub max_cost_usd: Option<Decimal>,
 }

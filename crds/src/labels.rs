@@ -34,6 +34,8 @@ pub const UNIT: &str = "agentrun.dev/unit";
 pub const ITEM: &str = "agentrun.dev/item";
 /// An annotation on a batch's run: the digests of the uploads that the batch has seen to, joined by commas.
 pub const SUPPLIED: &str = "agentrun.dev/supplied";
+/// An annotation on a batch's run: how many scorers or fetchers it needs room for under a quota on AgentRuns.
+pub const CHILDREN: &str = "agentrun.dev/children";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGER: &str = "agentrun";
 

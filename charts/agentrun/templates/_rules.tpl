@@ -11,6 +11,7 @@ controller:
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, patch, delete]}
     - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
     - {apiGroups: [""], resources: [events], verbs: [list, create]}
+    - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch, create]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], resourceNames: [agentrun-sandbox], verbs: [get, update]}
   own:

@@ -1,5 +1,7 @@
 //! A batch as people use it: datasets from elsewhere, the fields that change mid-run, and the CLI.
 
+mod room;
+
 use std::fs;
 
 use agentrun_crds::{AgentBatch, AgentRun, Phase};

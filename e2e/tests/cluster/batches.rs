@@ -98,6 +98,18 @@ async fn a_bad_dataset_or_template_is_refused_before_any_run() {
                 "InvalidDataset",
                 "row 2: the id \"1\" is also",
             ),
+            (
+                json!([{"q": "B"}, {"q": 1}]),
+                json!({"score": {"method": "Choice", "expected": "$(item.q)"}}),
+                "InvalidDataset",
+                "row 2: score.expected",
+            ),
+            (
+                json!([{"q": 1}, {"q": "x"}]),
+                json!({"command": ["python3", "-c", "print($(item.q))"]}),
+                "InvalidDataset",
+                "row 2: $(item.q) is inside a script",
+            ),
             (json!([{"q": "x"}]), json!({"sandbox": {"imag": "typo"}}), "InvalidSpec", "imag"),
             (json!([{"q": "x"}]), json!({"limits": {"maxSteps": 0}}), "InvalidSpec", "maxSteps"),
         ];

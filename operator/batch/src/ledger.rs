@@ -1,6 +1,6 @@
 //! Where a batch stands, as a fold over its log.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::log::{Entry, Fault, ItemResult, Plan};
 
@@ -37,6 +37,32 @@ impl Totals {
     }
 }
 
+/// Which of a variant's models was called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Payer {
+    Model,
+    Judge,
+}
+
+/// What a model's calls have shown of their cost. Of two, the greater stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cost {
+    #[default]
+    Unseen,
+    Reported,
+    Missing,
+}
+
+impl Cost {
+    pub fn of(was_called: bool, dollars: Option<f64>) -> Self {
+        match dollars {
+            _ if !was_called => Self::Unseen,
+            Some(_) => Self::Reported,
+            None => Self::Missing,
+        }
+    }
+}
+
 /// The fold of a log. It takes a few bytes a unit, and keeps no result.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -49,8 +75,12 @@ pub struct Ledger {
     units: Vec<Unit>,
     /// No unit from this one on has ever had a result.
     untouched: usize,
-    /// The open units before it, so that one slow run doesn't make each look at the window pass over all that ended.
+    /// The untried units before it, so that one slow run doesn't make each look at the window pass over all that ended.
     stragglers: BTreeSet<usize>,
+    /// The units that are open again, after the round that opened them.
+    reopened: BTreeSet<(u32, usize)>,
+    /// By variant.
+    costs: BTreeMap<(usize, Payer), Cost>,
     round_had_success: bool,
 }
 
@@ -68,9 +98,15 @@ impl Ledger {
         self.units.get(unit).copied()
     }
 
-    /// The units without a result, in order.
+    /// The units without a result. Those that have waited longest for a try come first, so that some which always
+    /// fail can't use up every round. Within a round the order never changes.
     pub fn open(&self) -> impl Iterator<Item = usize> {
-        self.stragglers.iter().copied().chain(self.untouched..self.units.len())
+        let untried = self.stragglers.iter().copied().chain(self.untouched..self.units.len());
+        untried.chain(self.reopened.iter().map(|(_, unit)| *unit))
+    }
+
+    pub fn cost(&self, of: (usize, Payer)) -> Cost {
+        self.costs.get(&of).copied().unwrap_or_default()
     }
 
     pub fn is_hopeless(&self) -> bool {
@@ -82,7 +118,19 @@ impl Ledger {
         unit.ended = Some(result.fault);
         self.stragglers.extend(self.untouched..result.unit);
         self.stragglers.remove(&result.unit);
+        self.reopened.remove(&(unit.round, result.unit));
         self.untouched = self.untouched.max(result.unit + 1);
+        let variant = self.plan.as_ref().map_or(0, |plan| plan.locate(result.unit).2);
+        for (payer, cost) in [
+            (Payer::Model, Cost::of(result.steps > 0, result.cost_usd)),
+            (Payer::Judge, Cost::of(result.judge_tokens > 0, result.judge_cost_usd)),
+        ] {
+            let known = self.costs.entry((variant, payer)).or_default();
+            // A call that broke off has no cost, even where all others have one.
+            if result.fault.is_none() || *known == Cost::Unseen {
+                *known = cost.max(*known);
+            }
+        }
         let totals = &mut self.totals;
         totals.finished += 1;
         totals.spend(result.judge_tokens, result.judge_cost_usd);
@@ -108,7 +156,7 @@ impl Ledger {
             if let Some(Some(fault)) = unit.ended {
                 *unit =
                     Unit { round, run_round: if fault == Fault::Run { round } else { unit.run_round }, ended: None };
-                self.stragglers.insert(number);
+                self.reopened.insert((round, number));
             }
         }
         self.totals.finished -= std::mem::take(&mut self.totals.errored);
@@ -137,10 +185,25 @@ mod tests {
         ledger.apply(&Entry::Retry(1));
         assert_eq!(
             ledger.open().map(|unit| (unit, ledger.units[unit].run_round)).collect::<Vec<_>>(),
-            [(1, 1), (2, 0), (3, 0)]
+            [(2, 0), (1, 1), (3, 0)]
         );
         ledger.apply(&Entry::Results((1..4).map(|unit| result(unit, Some(0.0), None)).collect()));
         let expected = Totals { finished: 4, scored: 4, score_sum: 1.0, tokens: 50, ..Totals::default() };
         assert_eq!(ledger.totals, expected);
+    }
+
+    #[test]
+    fn units_that_always_fail_do_not_keep_others_from_their_try() {
+        let mut ledger = Ledger::default();
+        ledger.apply(&Entry::Plan(Plan { items: 25, samples: 1, variants: vec!["a".into()], ..Plan::default() }));
+        let mut tried = Vec::new();
+        for round in 1..=5 {
+            while let Some(unit) = { ledger.open().next() }.filter(|_| !ledger.is_hopeless()) {
+                ledger.apply(&Entry::Results(vec![result(unit, None, Some(Fault::Run))]));
+                tried.push(unit);
+            }
+            ledger.apply(&Entry::Retry(round));
+        }
+        assert_eq!(tried[..45], Vec::from_iter((0..25).chain(0..20)));
     }
 }

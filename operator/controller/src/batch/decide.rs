@@ -4,6 +4,8 @@ use agentrun_batch::ledger::Ledger;
 use agentrun_batch::stats::mean_with_errors;
 use agentrun_crds::{AgentBatchSpec, AgentBatchStatus, Cause, Decimal, Phase, Reason};
 
+use super::prices::Pricing;
+
 const DEFAULT_PARALLELISM: i32 = 8;
 
 /// What the runs that are not yet in the ledger add to it.
@@ -12,6 +14,8 @@ pub struct Live {
     pub runs: usize,
     pub tokens: u64,
     pub cost_usd: Option<f64>,
+    /// With what their calls have shown.
+    pub pricing: Pricing,
     /// What holds up one of them, or the making of one.
     pub trouble: Option<Cause>,
 }
@@ -21,7 +25,11 @@ pub struct Live {
 /// A unit leaves this window only by getting a result, and each has one fixed name. So the number of live runs
 /// is bounded by the ledger alone, however stale the view of the runs is.
 pub fn window(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> Vec<usize> {
-    let width = if hold(spec, ledger, live).is_some() { 0 } else { spec.parallelism.unwrap_or(DEFAULT_PARALLELISM) };
+    let width = match live.pricing {
+        _ if hold(spec, ledger, live).is_some() => 0,
+        Pricing::Untried => 1,
+        _ => spec.parallelism.unwrap_or(DEFAULT_PARALLELISM),
+    };
     ledger.open().take(width.unsigned_abs() as usize).collect()
 }
 
@@ -57,8 +65,9 @@ fn hold(spec: &AgentBatchSpec, ledger: &Ledger, live: &Live) -> Option<(Cause, b
         pause(Reason::BudgetSpent, "No run starts until budget.maxTotalTokens is raised.")
     } else if budget.max_cost_usd.is_some_and(|most| cost.unwrap_or(0.0) >= most.0) {
         pause(Reason::BudgetSpent, "No run starts until budget.maxCostUSD is raised.")
-    } else if budget.max_cost_usd.is_some() && cost.is_none() && tokens > 0 {
-        pause(Reason::PricingNotFound, "budget.maxCostUSD can't be kept without prices. Budget in tokens instead.")
+    } else if let Pricing::Missing(model) = &live.pricing {
+        let advice = "Set pricing in its ModelEndpoint, or budget in tokens instead.";
+        pause(Reason::PricingNotFound, &format!("budget.maxCostUSD can't be kept: {model} has no prices. {advice}"))
     } else {
         None
     }
@@ -146,13 +155,24 @@ mod tests {
             (json!({"cancel": true}), ledger(3, &[]), 0, "Failed Cancelled 0"),
             (json!({"budget": {"maxTotalTokens": 20}}), ledger(3, &[None, None]), 0, "Pending BudgetSpent 0"),
             (json!({"budget": {"maxTotalTokens": 21}}), ledger(3, &[None, None]), 0, "Running Working 1"),
-            (json!({"budget": {"maxCostUSD": 5}}), ledger(3, &[None]), 0, "Pending PricingNotFound 0"),
         ];
         for (mut spec, ledger, runs, expected) in cases {
             spec["template"] = json!({});
             let (spec, live) = (serde_json::from_value(spec).unwrap(), Live { runs, ..Live::default() });
             let (phase, cause) = standing(&spec, &ledger, &live);
             assert_eq!(format!("{phase:?} {} {}", cause.reason, window(&spec, &ledger, &live).len()), expected);
+        }
+    }
+
+    #[test]
+    fn one_run_starts_until_the_cost_is_known() {
+        for (pricing, expected) in [
+            (Pricing::Untried, (Reason::Working, 1)),
+            (Pricing::Known, (Reason::Working, 8)),
+            (Pricing::Missing("it".into()), (Reason::PricingNotFound, 0)),
+        ] {
+            let (spec, ledger, live) = (AgentBatchSpec::default(), ledger(9, &[]), Live { pricing, ..Live::default() });
+            assert_eq!((standing(&spec, &ledger, &live).1.reason, window(&spec, &ledger, &live).len()), expected);
         }
     }
 

@@ -1,4 +1,4 @@
-//! A batch's pinned items. Runs start in the dataset's order, so one page in memory is enough.
+//! A batch's pinned items. Runs start in the dataset's order, retries too, so one page in memory is enough.
 
 use agentrun_batch::dataset::Item;
 use agentrun_batch::log::Plan;

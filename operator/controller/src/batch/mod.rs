@@ -5,7 +5,9 @@ mod items;
 pub mod outputs;
 mod pass;
 mod plan;
+mod prices;
 mod purge;
+mod quota;
 mod source;
 mod unit;
 

@@ -2,12 +2,13 @@
 //!
 //! The log is the truth. A result is in it before its run is deleted, and a run that is in it is never made again.
 
+mod make_room;
 mod start;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use agentrun_batch::ledger::Ledger;
+use agentrun_batch::ledger::{Cost, Ledger, Payer};
 use agentrun_batch::log::{self, Entry, ItemResult, Plan, Record};
 use agentrun_crds::{AgentBatch, AgentRun, Cause, Reason, labels};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,8 +16,11 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
+use self::make_room::waits_for_quota;
 use super::decide::Live;
 use super::items::Items;
+use super::prices::{self, Pricing};
+use super::unit::Recipe;
 use super::{plan, unit};
 use crate::child::Parent;
 use crate::context::{Context, Hindrance};
@@ -41,8 +45,14 @@ pub struct Memory {
     made: HashMap<usize, Instant>,
     /// When it deleted runs that the cache may still show, by UID.
     deleted: HashMap<String, Instant>,
-    /// Units below this may have been started by an earlier controller.
-    inherited: usize,
+    /// Units that may have been started by an earlier controller.
+    inherited: HashSet<usize>,
+    /// Under a budget in dollars: the models that have no prices.
+    unlisted: Vec<(usize, Payer)>,
+    /// Whether a quota kept the last pass from making a run.
+    lacked_room: bool,
+    /// Since when every run has been waiting for room for a child.
+    stuck_since: Option<Instant>,
     loaded: bool,
 }
 
@@ -67,7 +77,14 @@ impl Pass<'_> {
         if self.batch.spec.cancel == Some(true) {
             self.cancel().await?;
         }
-        let refusal = self.start(&plan).await?;
+        self.make_room().await?;
+        let recipe = Recipe::new(&self.batch.spec);
+        self.memory.unlisted = match self.batch.spec.budget.as_ref().and_then(|budget| budget.max_cost_usd) {
+            Some(_) => prices::unlisted(self.context, &self.parent.namespace, &recipe).await?,
+            None => Vec::new(),
+        };
+        let refusal = self.start(&plan, &recipe).await?;
+        self.memory.lacked_room = refusal.as_ref().is_some_and(|cause| cause.reason == Reason::QuotaExceeded);
         let live = self.tally();
         Ok(Live { trouble: refusal.or(live.trouble), ..live })
     }
@@ -77,7 +94,7 @@ impl Pass<'_> {
             self.catch_up().await?;
             // How far an earlier controller had got is not known, only that its window began at the first open unit.
             let widest = self.batch.spec.parallelism.unwrap_or(0).unsigned_abs().max(64) as usize;
-            self.memory.inherited = self.memory.ledger.open().take(widest).last().map_or(0, |unit| unit + 1);
+            self.memory.inherited = self.memory.ledger.open().take(widest).collect();
         }
         if self.memory.ledger.plan.is_none() {
             let plan = plan::make(self.context, self.batch, &self.parent).await?;
@@ -156,6 +173,7 @@ impl Pass<'_> {
             runs: shown.len() + unshown.count(),
             tokens: progress().map(|progress| progress.total_tokens.unsigned_abs()).sum(),
             cost_usd: progress().filter_map(|progress| Some(progress.cost_usd?.0)).reduce(|a, b| a + b),
+            pricing: self.pricing(),
             trouble: troubled.map(|(_, run)| {
                 let (reason, message) = (run.state().reason.clone(), run.state().message.clone());
                 Cause::new(
@@ -166,8 +184,21 @@ impl Pass<'_> {
         }
     }
 
+    fn pricing(&self) -> Pricing {
+        let (ledger, Some(plan)) = (&self.memory.ledger, &self.memory.ledger.plan) else { return Pricing::Known };
+        prices::standing(&self.memory.unlisted, &plan.variants, |(variant, payer)| {
+            let own = self.live().filter(|(unit, _)| payer == Payer::Model && plan.locate(*unit).2 == variant);
+            let spent = own.filter_map(|(_, run)| run.state().progress.as_ref());
+            let shown = spent.map(|spent| Cost::of(spent.steps > 0, spent.cost_usd.map(|cost| cost.0)));
+            shown.fold(ledger.cost((variant, payer)), Cost::max)
+        })
+    }
+
     async fn prune(&mut self) -> Result<(), Hindrance> {
         let (ledger, now) = (&self.memory.ledger, jiff::Timestamp::now());
+        let has_inputs = |run: &AgentRun| run.state().start_time.is_some() || run.state().result.is_some();
+        let is_room_wanted = (self.memory.lacked_room || self.live().any(|(_, run)| waits_for_quota(run)))
+            && self.live().all(|(_, run)| has_inputs(run));
         let is_spent = |run: &AgentRun| match unit::place(run) {
             // A run from a later round than this ledger knows of is another controller's, and is left alone.
             Some((unit, round)) => {
@@ -178,7 +209,7 @@ impl Pass<'_> {
                     .state()
                     .completion_time
                     .as_ref()
-                    .is_some_and(|end| now.duration_since(end.0) > FETCHER_LIFETIME);
+                    .is_some_and(|end| is_room_wanted || now.duration_since(end.0) > FETCHER_LIFETIME);
                 is_old || ledger.open().next().is_none()
             }
         };

@@ -9,7 +9,8 @@ use agentrun_protocol::patch::merge;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::{resolve, store};
+use super::quota;
+use crate::{resolve, score, store};
 
 /// The API server takes 1.5 MiB, status included.
 const MAX_SPEC_BYTES: usize = 1 << 20;
@@ -17,6 +18,8 @@ const MAX_SPEC_BYTES: usize = 1 << 20;
 /// A batch's template in each of its variants.
 pub struct Recipe {
     pub variants: Vec<(String, Value)>,
+    /// The most scorers or fetchers that one run has at once.
+    pub children: usize,
     files_field: Option<String>,
     pub upload: Option<Upload>,
 }
@@ -32,15 +35,17 @@ impl Recipe {
             (variant.name.clone(), template)
         };
         let variants = spec.variants.as_ref().map(|all| all.iter().map(patched).collect());
+        let variants: Vec<_> = variants.unwrap_or_else(|| vec![("default".into(), json!(spec.template))]);
         Self {
-            variants: variants.unwrap_or_else(|| vec![("default".into(), json!(spec.template))]),
+            children: variants.iter().map(|(_, template)| quota::children(template)).max().unwrap_or(0),
+            variants,
             files_field: spec.dataset.as_ref().and_then(|dataset| dataset.files_field.clone()),
             upload: spec.dataset.as_ref().and_then(|dataset| dataset.upload.clone()),
         }
     }
 
     pub fn render(&self, item: &Item, sample: usize, variant: usize) -> Result<Value, Error> {
-        template::render(&self.variants[variant].1, &item.fields, sample as u32)
+        template::run_spec(&self.variants[variant].1, &item.fields, sample as u32)
             .map_err(|error| Error::at(item.row, error))
     }
 
@@ -75,6 +80,21 @@ impl Recipe {
             spec.inputs.get_or_insert_default().push(Input { upload, ..Input::default() });
         }
         Ok((spec, files))
+    }
+
+    /// Refuses an item whose run would be paid for in vain.
+    pub fn check(&self, item: &Item, variant: usize) -> Result<(), Error> {
+        let (name, template) = &self.variants[variant];
+        let checked = self.spec(item, 0, variant).and_then(|(spec, files)| {
+            if files.is_none() && item.archive.is_none() {
+                template::check_question(template, &item.fields).map_err(|error| Error::at(item.row, error))?;
+            }
+            let unfit =
+                |why: String| Error::at(item.row, format!("{} (item {:?})", why.trim_end_matches('.'), item.id));
+            spec.score.iter().try_for_each(score::check).map_err(unfit)
+        });
+        checked
+            .map_err(|error| if self.variants.len() > 1 { Error(format!("in variant {name}, {error}")) } else { error })
     }
 
     fn files(&self, item: &Item) -> Result<Option<Files>, Error> {

@@ -9,9 +9,9 @@ use agentrun_protocol::layout;
 use agentrun_service::status::has_code;
 use kube::ResourceExt;
 
-use super::{CACHE_LAG, CONCURRENT_WRITES, Pass, about};
-use crate::batch::decide;
+use super::{CACHE_LAG, CONCURRENT_WRITES, Pass, about, waits_for_quota};
 use crate::batch::unit::Recipe;
+use crate::batch::{decide, quota};
 use crate::child::Parent;
 use crate::context::{Hindrance, post_params};
 use crate::store::Store;
@@ -20,16 +20,25 @@ const STARTS_IN_A_PASS: usize = 500;
 
 impl Pass<'_> {
     /// Makes the runs that the window lacks, and gives what kept it from making one.
-    pub(super) async fn start(&mut self, plan: &Plan) -> Result<Option<Cause>, Hindrance> {
+    pub(super) async fn start(&mut self, plan: &Plan, recipe: &Recipe) -> Result<Option<Cause>, Hindrance> {
         let shown: HashMap<_, _> = self.live().collect();
+        // Finishing comes before starting: what the quota frees is for the scorer that waits.
+        if shown.values().any(|run| run.state().result.is_some() && waits_for_quota(run)) {
+            return Ok(None);
+        }
         let lacks = |unit: &usize| {
             !shown.contains_key(unit) && self.memory.made.get(unit).is_none_or(|when| when.elapsed() > CACHE_LAG)
         };
         let window = decide::window(&self.batch.spec, &self.memory.ledger, &self.tally());
-        let lacking: Vec<_> = window.into_iter().filter(lacks).take(STARTS_IN_A_PASS).collect();
-        let recipe = Recipe::new(&self.batch.spec);
+        let mut lacking: Vec<_> = window.into_iter().filter(lacks).take(STARTS_IN_A_PASS).collect();
+        if lacking.is_empty() {
+            return Ok(None);
+        }
+        let room = quota::room(self.context, &self.parent.namespace, recipe.children).await?;
+        let room = room.map(|room| (room.runs < lacking.len(), room));
+        lacking.truncate(room.as_ref().map_or(usize::MAX, |(_, room)| room.runs));
         for some in lacking.chunks(CONCURRENT_WRITES) {
-            let outcomes = futures::future::join_all(some.iter().map(|unit| self.make(plan, &recipe, *unit))).await;
+            let outcomes = futures::future::join_all(some.iter().map(|unit| self.make(plan, recipe, *unit))).await;
             let (mut refused, mut obstacle) = (Vec::new(), None);
             for (unit, outcome) in some.iter().zip(outcomes) {
                 match Hindrance::split(outcome)? {
@@ -51,7 +60,7 @@ impl Pass<'_> {
                 return Ok(obstacle);
             }
         }
-        Ok(None)
+        Ok(room.and_then(|(is_short, room)| is_short.then_some(room.cause)))
     }
 
     async fn make(&self, plan: &Plan, recipe: &Recipe, number: usize) -> Result<(), Hindrance> {
@@ -69,11 +78,14 @@ impl Pass<'_> {
         }
         let unit = self.memory.ledger.unit(number).unwrap_or_default();
         let role = if unit.run_round == 0 { number.to_string() } else { format!("{number}-r{}", unit.run_round) };
-        let recovered =
-            unit.round > unit.run_round || number < self.memory.inherited || self.memory.made.contains_key(&number);
+        let recovered = unit.round > unit.run_round
+            || self.memory.inherited.contains(&number)
+            || self.memory.made.contains_key(&number);
         let mut run = Parent { recovered, ..self.parent.clone() }.child(&role, spec);
         run.annotations_mut().insert(labels::UNIT.into(), format!("{number}/{}", unit.round));
         run.annotations_mut().insert(labels::ITEM.into(), item.id);
+        run.annotations_mut()
+            .extend((recipe.children > 0).then(|| (labels::CHILDREN.into(), recipe.children.to_string())));
         run.annotations_mut().extend((!supplied.is_empty()).then(|| (labels::SUPPLIED.into(), supplied.join(","))));
         match self.context.api::<AgentRun>(&self.parent.namespace).create(&post_params(), &run).await {
             Err(error) if has_code(&error, 422) => {
