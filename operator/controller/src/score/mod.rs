@@ -131,8 +131,14 @@ fn succeeded(scorer: &AgentRun) -> Result<(), Hindrance> {
         return Ok(());
     }
     let Cause { reason, message } = run::shown(scorer.state());
-    Err(failure(format!("The scorer, {}, failed as {reason}: {message}", scorer.name_any())))
+    // The scorer's spec is of our making, so its user knows the limit by another name.
+    let message = message.replace("limits.deadlineSeconds", "score.timeoutSeconds");
+    let has_hung = reason == Reason::DeadlineExceeded && scorer.spec.command.is_some();
+    let advice = if has_hung { HUNG } else { "" };
+    Err(failure(format!("The scorer, {}, failed as {reason}: {message}{advice}", scorer.name_any())))
 }
+
+const HUNG: &str = " If the answer's code hung it, a retry will hang too: run that code with `isolate --seconds`.";
 
 fn failure(message: impl Into<String>) -> Hindrance {
     Hindrance::blocked(Reason::ScorerFailed, message)
@@ -153,5 +159,14 @@ mod tests {
         let detail = reasons(&vec![format!("{}Score: 1", "Hmm. ".repeat(2000)); 16]);
         assert!(detail.len() <= MAX_SCORE_DETAIL_BYTES);
         assert_eq!(detail.matches("Score: 1").count(), 16);
+    }
+
+    #[test]
+    fn a_scorer_that_ran_out_of_time_names_the_field_that_its_user_can_set() {
+        let status = serde_json::json!({"phase": "Failed", "reason": "DeadlineExceeded",
+                                        "message": "The run took longer than limits.deadlineSeconds."});
+        let scorer = serde_json::json!({"metadata": {}, "spec": {"command": ["sh"]}, "status": status});
+        let cause = Hindrance::split(succeeded(&serde_json::from_value(scorer).unwrap())).unwrap().unwrap_err();
+        assert!(cause.message.ends_with(&format!("longer than score.timeoutSeconds.{HUNG}")), "{}", cause.message);
     }
 }
