@@ -9,7 +9,9 @@ use serde_json::json;
 use crate::cli::User;
 use crate::harness::{assert_contains, setting, test, tool};
 
-const PLOT: &str = r#"import matplotlib.pyplot as plt, numpy as np, sympy
+/// On a slow machine Matplotlib would log that it is building its font cache, and the output is the answer.
+const PLOT: &str = r#"import logging; logging.disable()
+import matplotlib.pyplot as plt, numpy as np, sympy
 primes = np.array(list(sympy.primerange(10**6)))
 axes = plt.figure(figsize=(7.2, 2.2), layout="tight").add_subplot(xlabel="thousands")
 x = axes.hist(primes / 1000, bins=50, color="lavender", edgecolor="slateblue")[1][1:] - 10

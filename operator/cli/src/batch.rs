@@ -6,8 +6,9 @@ use agentrun_batch::template;
 use agentrun_crds::{AgentBatch, AgentRun, Phase, Reason};
 use agentrun_protocol::patch::merge;
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::gateway::Gateway;
@@ -150,27 +151,34 @@ impl Batch {
         if let Some(patch) = self.object.spec.variants.iter().flatten().nth(variant).and_then(|it| it.patch.as_ref()) {
             merge(&mut spec, &json!(patch));
         }
-        let ItemResult { run, succeeded, reason, message, answer, .. } = result;
-        let passed = json!({"type": "Passed", "status": if result.passed == Some(true) { "True" } else { "False" }});
+        let uid = format!("{}/{}", self.object.uid().unwrap_or_default(), result.run);
         Ok(serde_json::from_value(json!({
-            "metadata": {"name": run, "namespace": self.object.namespace(), "uid": format!("{}/{run}", self.object.uid().unwrap_or_default())},
+            "metadata": {"name": result.run, "namespace": self.object.namespace(), "uid": uid},
             "spec": template::render(&spec, &item.fields, result.sample.try_into()?)?,
-            "status": {
-                "phase": if *succeeded { Phase::Succeeded } else { Phase::Failed },
-                "reason": reason,
-                "message": message,
-                "result": {"succeeded": succeeded, "reason": reason, "message": message, "answer": answer},
-                "score": result.score.map(|score| score.to_string()),
-                "scoreDetail": result.score_detail,
-                "conditions": [passed],
-                "timing": {
-                    "agentMilliseconds": result.agent_milliseconds,
-                    "waitingMilliseconds": result.waiting_milliseconds,
-                    "scoringMilliseconds": result.scoring_milliseconds,
-                },
-            },
+            "status": status_of(result),
         }))?)
     }
+}
+
+fn status_of(result: &ItemResult) -> Value {
+    let ItemResult { succeeded, reason, message, answer, .. } = result;
+    let passed = if result.passed == Some(true) { "True" } else { "False" };
+    json!({
+        "phase": if *succeeded { Phase::Succeeded } else { Phase::Failed },
+        "reason": reason,
+        "message": message,
+        "result": {"succeeded": succeeded, "reason": reason, "message": message, "answer": answer},
+        "score": result.score.map(|score| score.to_string()),
+        "scoreDetail": result.score_detail,
+        "conditions": [{
+            "type": "Passed", "status": passed, "reason": "", "message": "", "lastTransitionTime": Timestamp::UNIX_EPOCH,
+        }],
+        "timing": {
+            "agentMilliseconds": result.agent_milliseconds,
+            "waitingMilliseconds": result.waiting_milliseconds,
+            "scoringMilliseconds": result.scoring_milliseconds,
+        },
+    })
 }
 
 pub fn lacks_dataset(batch: &AgentBatch) -> bool {
@@ -186,6 +194,15 @@ pub fn state(batch: &AgentBatch) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pruned_run_has_its_score_again() {
+        for (score, passed) in [(None, None), (Some(0.0), Some(false)), (Some(0.7), Some(true))] {
+            let status = status_of(&ItemResult { score, passed, ..ItemResult::default() });
+            let run = AgentRun { status: serde_json::from_value(status).unwrap(), ..AgentRun::default() };
+            assert_eq!((run.state().score.as_ref().map(|it| it.parse().unwrap()), run.passed()), (score, passed));
+        }
+    }
 
     #[test]
     fn a_selector_finds_a_unit_that_has_not_ended() {
