@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use crate::sandbox::{ReadError, Sandbox};
 use crate::tools::Toolbox;
+use crate::transfer;
 use crate::work::Attempt;
 
 pub const FILE: &str = "answer.txt";
@@ -43,14 +44,19 @@ fn check(toolbox: &Toolbox, answer: &str) -> Result<String, String> {
     toolbox.check_answer(answer)
 }
 
-/// `answer.txt`, unless it is missing or blank.
+/// `answer.txt`, unless it is missing, blank or not of this run's writing.
 pub async fn read(sandbox: &Sandbox, workspace: &Workspace) -> Result<Result<Option<String>, String>> {
     // There it would be the agent's word on its own score.
     if workspace.is_scored_copy() {
         return Ok(Ok(None));
     }
     let path = format!("{}/{FILE}", workspace.output_path);
-    Ok(match sandbox.read_file(&path, MAX_BYTES).await? {
+    let content = match transfer::wrote_answer(sandbox, workspace).await? {
+        Ok(true) => sandbox.read_file(&path, MAX_BYTES).await?,
+        Ok(false) => Err(ReadError::NotFound),
+        Err(cause) => Err(ReadError::Refused(cause)),
+    };
+    Ok(match content {
         Ok(bytes) => Ok(Some(decode(&bytes)).filter(|text| !text.is_empty())),
         Err(ReadError::NotFound) => Ok(None),
         Err(cause) => Err(format!("{path} can't be used: {cause}.")),

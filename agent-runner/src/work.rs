@@ -80,6 +80,12 @@ impl Attempt<'_> {
             let blame = if outcome.succeeded { Blame::Unknown } else { self.assignment.interrupted_by };
             return Ok(with_files(outcome, lost(), saved, blame));
         }
+        // The run ended before it began, so nothing in its output directory is its own.
+        if self.is_unprepared(journal.conversation())
+            && let Err(why) = transfer::survey(self.sandbox, workspace).await?
+        {
+            return Ok(with_files(outcome, Err(why), Ok(None), Blame::Unknown));
+        }
         if outcome.answer.is_none() && limits::REASONS.contains(&outcome.reason) {
             outcome.answer = answer::salvage(self).await?;
         }
@@ -95,6 +101,12 @@ impl Attempt<'_> {
             (true, true) => transfer::save(self.client, self.sandbox, self.assignment).await?,
         };
         Ok(with_files(outcome, outputs, saved, Blame::Unknown))
+    }
+
+    fn is_unprepared(&self, conversation: &Conversation) -> bool {
+        let progress = conversation.progress();
+        let has_begun = progress.inputs.is_some() || progress.took_step || progress.started_program;
+        transfer::needs_staging(self.assignment) && !has_begun
     }
 
     fn files_lost(&self, conversation: &Conversation) -> bool {
@@ -128,14 +140,14 @@ impl Attempt<'_> {
             let reason = if self.assignment.crashed { Reason::Crashed } else { Reason::Interrupted };
             return Ok(failed(reason, message).by(self.assignment.interrupted_by));
         }
-        let (copied, staged) = (progress.fork.is_some(), progress.inputs.is_some());
+        let (copied, unprepared) = (progress.fork.is_some(), self.is_unprepared(journal.conversation()));
         if workspace.origin.is_some() && (!copied || workspace.ephemeral) {
             match transfer::restore(self.client, self.sandbox, workspace).await? {
                 Ok(fork) => journal.append(Event::Forked(fork)),
                 Err(outcome) => return Ok(outcome),
             }
         }
-        if !inputs.is_empty() && (!staged || workspace.ephemeral) {
+        if unprepared || (!inputs.is_empty() && workspace.ephemeral) {
             match transfer::stage(self.client, self.sandbox, self.assignment).await? {
                 Ok(stats) => journal.append(Event::Prepared(stats)),
                 Err(outcome) => return Ok(outcome),

@@ -12,8 +12,11 @@ use agentrun_protocol::journal::Fork;
 use agentrun_protocol::pod;
 use anyhow::{Context, Result, bail};
 
+use super::leftovers;
 use crate::link::{MAX_REPOSITORIES, Response};
 use crate::{answer, transfer};
+
+const LEFTOVER: &str = "it was there before this run, which did not write it";
 
 pub fn unpack(directory: &Path, incoming: impl Read) -> Result<Response> {
     explained(archive::unpack(incoming, directory, Links::Verbatim, Limits::FILES)).map(Response::Moved)
@@ -73,8 +76,15 @@ fn explained(unpacked: Result<Stats, Error>) -> Result<Stats> {
 
 pub fn save(workspace: &Workspace, out: impl Write) -> Result<Response> {
     let root = fs::canonicalize(&workspace.path)?;
-    let exclude = left_out(&root, root.join("lost+found"))?;
-    Ok(Response::Moved(archive::pack(&root, &exclude, Links::Exact, Limits::FILES, out)?))
+    let (exclude, lists) = (left_out(&root, root.join("lost+found"))?, leftovers::lists());
+    let (output, earlier) =
+        (Path::new(&workspace.output_path).strip_prefix(&workspace.path)?, leftovers::untouched(workspace)?);
+    let choose = |name: &Path, _: &_| match name {
+        _ if name == lists || exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
+        _ if name.strip_prefix(output).is_ok_and(|name| earlier.contains(name)) => Choice::Skip(LEFTOVER),
+        _ => Choice::Keep,
+    };
+    Ok(Response::Moved(archive::pack_chosen(&root, &choose, Links::Exact, Limits::FILES, out)?))
 }
 
 /// `also`, and whatever is mounted within `root`, which is read-only data that the user already has.
@@ -89,9 +99,9 @@ pub fn pack(workspace: &Workspace, out: impl Write) -> Result<Response> {
         root => root?,
     };
     let whole = fs::canonicalize(&workspace.path)?;
-    let home = whole.join(pod::HOME_DIR);
+    let (home, earlier) = (whole.join(pod::HOME_DIR), leftovers::untouched(workspace)?);
     let (exclude, foreign) = (left_out(&root, home.clone())?, left_out(&whole, home)?);
-    let is_excluded = |name: OsString| exclude.iter().any(|path| *path == name);
+    let is_excluded = |name: OsString| exclude.iter().any(|path| *path == name) || earlier.contains(Path::new(&name));
     if fs::read_dir(&root).is_ok_and(|children| children.flatten().map(|child| child.file_name()).all(is_excluded)) {
         return Ok(Response::Done);
     }
@@ -101,6 +111,7 @@ pub fn pack(workspace: &Workspace, out: impl Write) -> Result<Response> {
     };
     let choose = |name: &Path, found: &Metadata| match name {
         _ if exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
+        _ if earlier.contains(name) => Choice::Skip(LEFTOVER),
         _ if found.is_symlink() => stranded(&root, name).filter(is_work).map_or(Choice::Keep, Choice::Instead),
         _ => Choice::Keep,
     };

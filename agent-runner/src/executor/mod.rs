@@ -12,6 +12,7 @@ mod escapes;
 mod files;
 mod git;
 mod guard;
+mod leftovers;
 mod peer;
 mod process;
 mod program;
@@ -182,6 +183,8 @@ impl Executor {
             Request::Restore(workspace) => archives::restore(&workspace, self.peer.incoming()),
             Request::Save(workspace) => archives::save(&workspace, &mut self.peer),
             Request::Pack(workspace) => archives::pack(&workspace, &mut self.peer),
+            Request::Survey(workspace) => leftovers::survey(&workspace),
+            Request::Vouch(workspace) => leftovers::vouch_for_answer(&workspace),
             Request::Quiesce => {
                 self.kill_all();
                 Ok(Response::Done)

@@ -72,6 +72,10 @@ pub enum Request {
     Save(Workspace),
     /// Answered by an archive of the outputs and [`Response::Moved`], or by [`Response::Done`] if there are none.
     Pack(Workspace),
+    /// Notes what the output directory holds before the work begins. Answered by [`Response::Done`].
+    Survey(Workspace),
+    /// Answered by [`Response::Done`] if `answer.txt` was written since, and otherwise by [`Response::NotFound`].
+    Vouch(Workspace),
     /// Kills every process. Answered by [`Response::Done`].
     Quiesce,
     End,

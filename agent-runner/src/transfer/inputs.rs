@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{STALL_TIMEOUT, add};
+use super::{STALL_TIMEOUT, add, survey};
 use crate::conversation::failed;
 use crate::link::frame::Frame;
 use crate::link::{MAX_REPOSITORIES, Request, Response};
@@ -28,7 +28,12 @@ use crate::sandbox::{self, PATIENCE, Sandbox};
 /// Counted as archives. It is about a million tokens.
 const MAX_INLINE_BYTES: usize = 4 << 20;
 
-/// Unpacks the inputs in order. With none, it doesn't wait for the executor.
+/// Whether [`stage`] has anything to do. If not, the first model call need not wait for the executor.
+pub fn needs_staging(assignment: &Assignment) -> bool {
+    !assignment.inputs.is_empty() || assignment.workspace.guest.is_some()
+}
+
+/// Unpacks the inputs in order, and notes what the output directory holds before the work begins.
 pub async fn stage(client: &Client, sandbox: &Sandbox, assignment: &Assignment) -> Result<Result<Stats, Outcome>> {
     let (workspace, mut total) = (&assignment.workspace, Stats::default());
     for input in &assignment.inputs {
@@ -56,7 +61,7 @@ pub async fn stage(client: &Client, sandbox: &Sandbox, assignment: &Assignment) 
             Err(outcome) => return Ok(Err(outcome)),
         }
     }
-    Ok(Ok(total))
+    Ok(survey(sandbox, workspace).await?.map(|()| total).map_err(|cause| failed(Reason::InputFailed, cause)))
 }
 
 /// Fills the workspace with the one that the run's parent saved.

@@ -2,6 +2,7 @@
 
 mod changes;
 mod inputs;
+mod leftovers;
 mod outputs;
 
 use std::time::Duration;
@@ -9,7 +10,8 @@ use std::time::Duration;
 use agentrun_protocol::archive::Stats;
 use agentrun_protocol::text;
 pub use changes::{PATCH, write_changes};
-pub use inputs::{fetch, inline, restore, stage};
+pub use inputs::{fetch, inline, needs_staging, restore, stage};
+pub use leftovers::{survey, wrote_answer};
 pub use outputs::{Kept, export, save};
 
 /// A gateway that moves no byte for this long counts as down.

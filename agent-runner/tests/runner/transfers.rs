@@ -1,5 +1,7 @@
 //! Inputs into the workspace, and outputs out of it.
 
+mod leftovers;
+
 use std::fs;
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde_json::json;
 
+use crate::cli::{User, finish};
 use crate::harness::{Test, assert_contains, exclusive, refusal, setting, test};
 
 async fn waits_without_a_pod(t: &Test, name: &str, reason: &str) -> AgentRun {
@@ -70,12 +71,17 @@ async fn a_run_waits_for_every_kind_of_input_and_then_has_them_all() {
 async fn an_existing_claim_outlives_its_run_and_another_mounts_it_read_only() {
     test(async |t| {
         let spec = json!({"sandbox": {"workspace": {"claimName": "data"}}});
-        let writer = t.program("writer", "mkdir set; echo rows >set/table", spec).await;
+        let writer = t.program("writer", "mkdir set; echo rows | tee set/table >output/answer.txt", spec.clone()).await;
         waits_without_a_pod(t, "writer", "ClaimNotFound").await;
         t.create_claim("data").await;
         t.completes("writer").await;
         t.delete::<AgentRun>("writer").await;
         t.until_no_pod(&writer).await;
+        t.program("writer", "echo new >output/own; echo found $(cat output/answer.txt)", spec).await;
+        assert_eq!(t.completes("writer").await, "found rows");
+        let second = t.finished("writer").await;
+        assert_eq!(second.state().result.as_ref().unwrap().outputs.as_ref().unwrap().files, 1);
+        t.until_no_pod(&second).await;
 
         let sandbox = json!({
             "workspace": {"ephemeral": true, "outputPath": "/workspace"},
@@ -90,6 +96,28 @@ async fn an_existing_claim_outlives_its_run_and_another_mounts_it_read_only() {
         let claims = t.api::<PersistentVolumeClaim>().list(&ListParams::default()).await.unwrap();
         let claims: Vec<_> = claims.iter().map(|claim| (claim.name_any(), claim.owner_references().len())).collect();
         assert_eq!(claims, [("data".into(), 0)]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_local_repository_goes_without_its_secrets_and_its_fix_comes_back_as_a_patch() {
+    test(async |t| {
+        let user = User::of(t);
+        let sh = async |script: &str| finish(user.command("sh").args(["-ec", script]).spawn().unwrap(), 0).await.out;
+        sh("git init -q app; cd app; echo .env >.gitignore; echo one >code; git add .; echo SECRET | tee .env >../key
+            git -c user.name=a -c user.email=a@example.com commit -qm c; git tag v1; echo two >>code
+            git remote add origin https://me:SECRET@git.example.com/app; ln -s ../key key; ln -s code latest")
+        .await;
+        let work = "cd input; git describe --tags; readlink latest; grep -R SECRET . || echo clean
+            echo three >>code; git init -q inner; echo new >inner/file";
+        let run = format!("run --image {} --input-dir app -- sh -ec", setting("AGENTRUN_SANDBOX_IMAGE"));
+        let printed = user.ok(&run, &[work]).await;
+        assert_eq!(printed.out.trim(), "v1\ncode\nclean");
+        assert_contains(&printed.err, "ignores: .env. To send that too, add --include-ignored");
+        assert_contains(&printed.err, "key: a link that leads outside");
+        let applied = sh("cd app; git apply ../output/*/files/changes.patch; cat code inner/file").await;
+        assert_eq!(applied, "one\ntwo\nthree\nnew\n");
     })
     .await;
 }

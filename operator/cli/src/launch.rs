@@ -90,7 +90,7 @@ pub fn note_what_is_left(target: &str, namespace: Option<&str>, key: Option<&Sec
         ));
     }
     for bundle in bundles {
-        let path = terminal::quoted(&bundle.path.to_string_lossy());
+        let path = bundle.arguments();
         terminal::note(format!(
             "Once it exists, send its files with:\n  kubectl agentrun upload{scope} {target} {path}"
         ));

@@ -47,6 +47,12 @@ impl Bundle {
         Self::new(path, Content::Tree(folder))
     }
 
+    /// What makes `upload` read the same files, as words for a shell.
+    pub fn arguments(&self) -> String {
+        let has_all = matches!(&*self.content, Content::Tree(folder) if folder.packing.include_ignored);
+        terminal::quoted(&self.path.to_string_lossy()) + if has_all { " --include-ignored" } else { "" }
+    }
+
     /// The archive `head`, followed by an archive for each of `files`. `label` is only for messages.
     pub fn joined(label: &Path, head: Vec<u8>, files: Vec<PathBuf>) -> Result<Self> {
         Self::new(label, Content::Joined(head, files))

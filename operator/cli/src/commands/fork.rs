@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::batch::Batch;
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Packing};
 use crate::cluster::{Flags, object_name, run_name};
 use crate::documents::local_path;
 use crate::options::model::{Model, ModelFlags};
@@ -53,6 +53,8 @@ pub struct Args {
     /// A folder or file to lay over that copy's input directory; may be repeated
     #[arg(long, value_name = "DIR", value_parser = local_path, requires = "scorer")]
     scorer_files: Vec<PathBuf>,
+    #[command(flatten)]
+    packing: Packing,
     /// Keep each fork's workspace for get-files --workspace, as --scorer does
     #[arg(long)]
     save_workspace: bool,
@@ -79,7 +81,7 @@ pub struct Args {
 impl Args {
     /// Whether the batch succeeded.
     pub async fn execute(self, flags: &Flags) -> Result<bool> {
-        let bundles = self.scorer_files.iter().map(|path| Bundle::read(path, Limits::FILES));
+        let bundles = self.scorer_files.iter().map(|path| Bundle::packed(path, self.packing, Limits::FILES));
         let bundles = bundles.collect::<Result<Vec<_>>>().context("--scorer-files")?;
         let cluster = flags.connect().await?;
         let (batch, api_key) = self.batch(&cluster.run(&self.parent).await?, &bundles, &environment)?;

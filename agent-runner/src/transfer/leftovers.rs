@@ -1,0 +1,29 @@
+//! Asks the executor to tell what the run wrote from what was in its output directory before.
+
+use agentrun_protocol::assignment::Workspace;
+use anyhow::Result;
+
+use crate::link::frame::Frame;
+use crate::link::{Request, Response};
+use crate::sandbox::{self, PATIENCE, Sandbox};
+
+/// From now on, what is in the output directory counts only if it is written again.
+pub async fn survey(sandbox: &Sandbox, workspace: &Workspace) -> Result<Result<(), String>> {
+    // All in there is the agent's, and none of it is read as the scorer's.
+    if workspace.is_scored_copy() {
+        return Ok(Ok(()));
+    }
+    match sandbox.ask(Request::Survey(workspace.clone()), PATIENCE).next().await? {
+        Frame::Json(Response::Done) => Ok(Ok(())),
+        other => sandbox::failure(other),
+    }
+}
+
+/// Whether there is an `answer.txt` that this run wrote.
+pub async fn wrote_answer(sandbox: &Sandbox, workspace: &Workspace) -> Result<Result<bool, String>> {
+    match sandbox.ask(Request::Vouch(workspace.clone()), PATIENCE).next().await? {
+        Frame::Json(Response::Done) => Ok(Ok(true)),
+        Frame::Json(Response::NotFound) => Ok(Ok(false)),
+        other => sandbox::failure(other),
+    }
+}
