@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use agentrun_protocol::client::{self, Client};
 use agentrun_protocol::journal::{Clock, Entry, Event, MAX_RECORD_BYTES, Outcome, Record, Summary, VERSION};
+use agentrun_protocol::message::Usage;
+use agentrun_protocol::tab::{Reading, Tab};
 use agentrun_protocol::waits::Waits;
 use agentrun_protocol::wire::{Code, Refusal};
 use anyhow::{Context, Error, Result, ensure};
@@ -27,6 +29,7 @@ pub struct Journal {
     conversation: Conversation,
     handle: Handle,
     connections: Arc<proxy::Log>,
+    tab: Tab,
     /// How many events there were after the last `append`. Those of other tasks since then hold nothing up.
     latest: usize,
     /// How many events there were when the last one that cost money was appended.
@@ -56,7 +59,10 @@ impl Journal {
         let mut conversation = Conversation::default();
         // A journal that was begun without a clock stays without one, since it would miss some of the work.
         let (summary, waits) = (Summary { clock: Some(Clock::default()), ..Summary::default() }, client.waits.clone());
-        let mut cursor = Cursor { client, attempt, seq: 0, summary, waited: Duration::ZERO };
+        let tab = client.tab.clone();
+        // A worker opens an attempt again after a fault, and the journal then tells what the last try left pending.
+        tab.settle(&Usage::default());
+        let mut cursor = Cursor { client, attempt, seq: 0, summary, waited: Duration::ZERO, tab: Reading::default() };
         // A first attempt seldom finds a journal, and the write tells it if there is one.
         let mut is_hopeful = attempt == 1;
         loop {
@@ -75,8 +81,11 @@ impl Journal {
             if more {
                 continue;
             }
-            match cursor.write(vec![(Entry { time: Timestamp::now(), event: Event::Opened }, waits.total())]).await {
-                Ok(()) => break,
+            let unused = cursor.summary.pending.map(|usage| Event::Unused { usage });
+            let events = std::iter::once(Event::Opened).chain(unused.clone());
+            let entries = events.map(|event| (Entry { time: Timestamp::now(), event }, waits.total()));
+            match cursor.write(entries.collect()).await {
+                Ok(()) => break unused.into_iter().for_each(|event| conversation.apply(event)),
                 // An earlier pod is still writing, and what it wrote counts.
                 Err(client::Error::Refused(Refusal { code: Code::Fenced, .. })) => {}
                 Err(error) => return Err(error.into()),
@@ -89,7 +98,10 @@ impl Journal {
         let writer =
             Writer(AbortOnDropHandle::new(tokio::spawn(cursor.write_all(entries, awaited.subscribe(), progress))));
         let handle = Handle { queue, waits, appended: Arc::default(), awaited, stored };
-        Ok((Self { conversation, connections: proxy::Log::new(handle.clone()), handle, latest: 0, spent: 0 }, writer))
+        Ok((
+            Self { conversation, connections: proxy::Log::new(handle.clone()), tab, handle, latest: 0, spent: 0 },
+            writer,
+        ))
     }
 
     pub fn handle(&self) -> Handle {
@@ -106,11 +118,34 @@ impl Journal {
     }
 
     /// Queues an event and returns at once. Events appended with no `await` between them share a record.
+    ///
+    /// The event of a reply must follow the end of its [`Call`](agentrun_protocol::tab::Call).
     pub fn append(&mut self, event: Event) {
+        let paid = match &event {
+            Event::Reply(reply) => Some(reply.usage),
+            Event::Compacted { usage, .. } => Some(*usage),
+            Event::Ending(_) | Event::Ended(_) => Some(Usage::default()),
+            _ => None,
+        };
+        // A relayed reply comes straight after its question, and an ending last.
+        let unused = paid.and_then(|paid| self.tab.settle(&paid)).map(|usage| Event::Unused { usage });
+        let is_reply = matches!(event, Event::Reply(_));
+        let events = if is_reply { [Some(event), unused] } else { [unused, Some(event)] };
+        events.into_iter().flatten().for_each(|event| self.enqueue(event));
+    }
+
+    /// The totals, with the calls that are over and have no event yet.
+    pub fn spending(&self) -> Summary {
+        let mut summary = self.conversation.summary().clone();
+        self.tab.closed().nonzero().into_iter().for_each(|usage| summary.apply(&Event::Unused { usage }));
+        summary
+    }
+
+    fn enqueue(&mut self, event: Event) {
         self.conversation.apply(event.clone());
         // A command's connections come before its result, and the last of them before the ending.
         self.connections.flush();
-        let costs = matches!(event, Event::Reply(_) | Event::Compacted { .. });
+        let costs = matches!(event, Event::Reply(_) | Event::Compacted { .. } | Event::Unused { .. });
         self.handle.append(event);
         self.latest = self.handle.appended();
         if costs {
@@ -197,6 +232,8 @@ struct Cursor {
     summary: Summary,
     /// How long the attempt had been kept waiting at the last entry.
     waited: Duration,
+    /// As of the last record.
+    tab: Reading,
 }
 
 impl Cursor {
@@ -209,8 +246,12 @@ impl Cursor {
     ) -> Result<(), client::Error> {
         let mut waiting: Vec<Queued> = Vec::new();
         loop {
-            if waiting.is_empty() && queue.recv_many(&mut waiting, usize::MAX).await == 0 {
-                return Ok(());
+            if waiting.is_empty() {
+                tokio::select! {
+                    count = queue.recv_many(&mut waiting, usize::MAX) => if count == 0 { return Ok(()) },
+                    // A call mostly begins while the result before it lingers, and then needs no record of its own.
+                    () = self.client.tab.outgrows(self.tab) => {}
+                }
             }
             let stored = *progress.borrow();
             drop(tokio::time::timeout(LINGER, awaited.wait_for(|awaited| *awaited > stored)).await);
@@ -220,7 +261,10 @@ impl Cursor {
                 bytes += encoded_bytes(&entry.event);
                 bytes <= SHARED_RECORD_BYTES
             });
-            let count = sharing.count().max(1);
+            let count = sharing.count().max(1).min(waiting.len());
+            if count == 0 && self.client.tab.read().usage == self.tab.usage {
+                continue;
+            }
             let entries = waiting.drain(..count).collect();
             self.write(entries).await?;
             progress.send_modify(|stored| *stored += count);
@@ -235,10 +279,12 @@ impl Cursor {
             summary.clock.iter_mut().for_each(|clock| clock.advance(&entry, held_up));
             entries.push(entry);
         }
+        let tab = self.client.tab.read();
+        summary.pending = tab.usage.nonzero();
         let record = Record { version: VERSION, seq: self.seq, attempt: self.attempt, entries, summary };
         self.client.append(&record).await?;
         self.seq += 1;
-        self.summary = record.summary;
+        (self.summary, self.tab) = (record.summary, tab);
         Ok(())
     }
 }

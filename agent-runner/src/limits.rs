@@ -47,14 +47,28 @@ pub fn spent(limits: &Limits, summary: &Summary) -> Option<Outcome> {
         let message = format!("The run needed more model calls than limits.maxSteps ({}){span}.", limits.max_steps);
         return Some(failed(Reason::StepLimit, message).by(Blame::Agent));
     }
+    let unused = summary.unused.unwrap_or_default();
+    let own = used_up(limits, tokens.saturating_sub(unused.total_tokens()), cost - unused.cost_usd.unwrap_or(0.0));
+    let outcome = used_up(limits, tokens, cost)?;
+    if own.is_some() {
+        return Some(outcome.by(Blame::Agent));
+    }
+    // Calls that gave no reply are paid for, but they say nothing about the agent.
+    let message = format!(
+        "{} It got there only because {} tokens went on calls that were lost or failed.",
+        outcome.message,
+        unused.total_tokens()
+    );
+    Some(Outcome { message, ..outcome }.by(Blame::Platform))
+}
+
+fn used_up(limits: &Limits, tokens: u64, cost: f64) -> Option<Outcome> {
     if let Some(max) = limits.max_total_tokens.filter(|max| tokens >= *max) {
-        return Some(
-            failed(Reason::TokenLimit, format!("The run used {tokens} tokens; limits.maxTotalTokens is {max}."))
-                .by(Blame::Agent),
-        );
+        let message = format!("The run used {tokens} tokens; limits.maxTotalTokens is {max}.");
+        return Some(failed(Reason::TokenLimit, message));
     }
     let max = limits.max_cost_usd.filter(|max| cost >= *max)?;
-    Some(failed(Reason::CostLimit, format!("The run cost ${cost:.4}; limits.maxCostUSD is {max}.")).by(Blame::Agent))
+    Some(failed(Reason::CostLimit, format!("The run cost ${cost:.4}; limits.maxCostUSD is {max}.")))
 }
 
 pub fn overdue(limits: &Limits, now: Timestamp) -> Option<Outcome> {

@@ -59,14 +59,16 @@ impl<'a> Meter<'a> {
         let turns = if aside.is_some() { &[] } else { conversation.turns() };
         let start = Instant::now();
         let checked = |reply| model::check_parser(&reply, task, conversation.prose_replies()).map(|()| reply);
-        match self.session.complete(task, turns, self.allowance(journal)).await.and_then(checked) {
+        let (allowance, limit) = (self.allowance(journal), || forbidden(self.controls, journal));
+        match self.session.complete(task, turns, allowance, &|| limit().is_none()).await.and_then(checked) {
+            Err(error @ model::Error::Transient { .. }) => Ok(limit().map_or(Continue(Err(error)), Break)),
             Err(model::Error::Platform(error)) => Err(error).context("can't call the model"),
             result => Ok(Continue(result.map(|reply| Reply { duration_ms: elapsed_ms(start), ..reply }))),
         }
     }
 
     fn allowance(&self, journal: &Journal) -> u64 {
-        allowance(&self.controls.limits(), journal.conversation().summary(), self.pricing)
+        allowance(&self.controls.limits(), &journal.spending(), self.pricing)
     }
 }
 
@@ -82,7 +84,9 @@ fn allowance(limits: &Limits, summary: &Summary, pricing: Option<Pricing>) -> u6
 }
 
 fn forbidden(controls: &Controls, journal: &Journal) -> Option<Outcome> {
-    limits::reached(&controls.limits(), journal.conversation(), Timestamp::now())
+    let limits = controls.limits();
+    limits::spent(&limits, &journal.spending())
+        .or_else(|| limits::reached(&limits, journal.conversation(), Timestamp::now()))
 }
 
 /// A reply that no record could hold counts as one that was cut off before its first word.

@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 
 use crate::assignment::{Assignment, Controls, Tickets};
 use crate::journal::{self, Record};
+use crate::tab::{Call, Tab};
 use crate::token::Token;
 use crate::waits::Waits;
 use crate::wire::{self, Carries, Code, Refusal};
@@ -69,6 +70,7 @@ pub struct Client {
     token: Token,
     ticket: Option<String>,
     pub waits: Waits,
+    pub tab: Tab,
 }
 
 impl Client {
@@ -85,12 +87,12 @@ impl Client {
             .pool_idle_timeout(Duration::from_secs(wire::IDLE_SECONDS - 10))
             .build(connector);
         let token = Token::new(token_file.into());
-        Self { http, address: address.into(), token, ticket: None, waits: Waits::default() }
+        Self { http, address: address.into(), token, ticket: None, waits: Waits::default(), tab: Tab::default() }
     }
 
     /// A worker's client for one of its attempts. It shares this one's connections.
     pub fn with_ticket(&self, ticket: &str) -> Self {
-        Self { ticket: Some(ticket.into()), waits: Waits::default(), ..self.clone() }
+        Self { ticket: Some(ticket.into()), waits: Waits::default(), tab: Tab::default(), ..self.clone() }
     }
 
     /// A client with another token, on this one's connections.
@@ -134,19 +136,29 @@ impl Client {
         self.exchange(Method::PUT, &path, serde_json::to_vec(record)?.into()).await.map(drop)
     }
 
-    /// The provider's response, whatever its status.
-    pub async fn model(&self, request: Bytes) -> Result<Response<Incoming>, Error> {
+    /// The provider's response, whatever its status. After a success, `call` is still open.
+    pub async fn model(&self, request: Bytes, call: &Call) -> Result<Response<Incoming>, Error> {
         let once = || async {
             // The gateway asks for the body when the call has had its turn in the endpoint's queue. It is sent at
             // once all the same, so this costs no round trip.
             let head = self.request(Method::POST, wire::MODEL_PATH)?.header(header::EXPECT, "100-continue");
             let mut request = head.body(whole(request.clone())).map_err(Error::outage)?;
             let queued = Arc::new(Mutex::new(Some(self.waits.begin())));
-            let wait = Arc::downgrade(&queued);
+            let (wait, open) = (Arc::downgrade(&queued), call.opener());
             hyper::ext::on_informational(&mut request, move |_| {
-                drop(wait.upgrade().and_then(|wait| wait.lock().ok()?.take()));
+                if wait.upgrade().and_then(|wait| wait.lock().ok()?.take()).is_some() {
+                    open();
+                }
             });
-            self.dispatch(request).await
+            let outcome = self.dispatch(request).await;
+            match &outcome {
+                Ok(response) if response.status().is_success() => call.opener()(),
+                // The gateway went away, and the provider may have been at work.
+                Err(Error::Outage(_)) => call.close(),
+                Err(Error::Refused(Refusal { code: Code::Unreachable, .. })) => call.failed(),
+                _ => call.refused(),
+            }
+            outcome
         };
         self.patiently(once).await
     }

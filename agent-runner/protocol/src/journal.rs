@@ -33,7 +33,7 @@ pub struct Record<E = Entry> {
     pub seq: u64,
     pub attempt: u32,
     pub entries: Vec<E>,
-    /// The fold of every event up to and including this record's.
+    /// The fold of every event up to and including this record's, and what was pending then.
     pub summary: Summary,
 }
 
@@ -97,6 +97,10 @@ pub enum Event {
     /// `usage` is that of the call that wrote the summary, which is not a step.
     Compacted {
         summary: String,
+        usage: Usage,
+    },
+    /// What model calls used that gave no reply: they were broken off, lost with a pod, or of no use. It is no step.
+    Unused {
         usage: Usage,
     },
     /// A run's program is about to start.

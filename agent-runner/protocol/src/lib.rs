@@ -11,6 +11,7 @@ pub mod patterns;
 pub mod pod;
 pub mod reasoning;
 pub mod retry_after;
+pub mod tab;
 pub mod text;
 mod token;
 pub mod waits;

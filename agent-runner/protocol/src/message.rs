@@ -113,3 +113,35 @@ pub struct Usage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
 }
+
+impl Usage {
+    pub fn total_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    pub fn nonzero(self) -> Option<Self> {
+        (self.total_tokens() > 0).then_some(self)
+    }
+
+    pub fn plus(self, other: &Self) -> Self {
+        let cost_usd = self.cost_usd.into_iter().chain(other.cost_usd).reduce(|a, b| a + b);
+        self.combine(other, u64::saturating_add, cost_usd)
+    }
+
+    /// No part goes below zero.
+    pub fn minus(self, other: &Self) -> Self {
+        let cost_usd = self.cost_usd.map(|cost| (cost - other.cost_usd.unwrap_or(0.0)).max(0.0));
+        self.combine(other, u64::saturating_sub, cost_usd)
+    }
+
+    fn combine(self, other: &Self, each: fn(u64, u64) -> u64, cost_usd: Option<f64>) -> Self {
+        Self {
+            input_tokens: each(self.input_tokens, other.input_tokens),
+            output_tokens: each(self.output_tokens, other.output_tokens),
+            cache_read_tokens: each(self.cache_read_tokens, other.cache_read_tokens),
+            cache_write_tokens: each(self.cache_write_tokens, other.cache_write_tokens),
+            reasoning_tokens: each(self.reasoning_tokens, other.reasoning_tokens),
+            cost_usd,
+        }
+    }
+}

@@ -42,7 +42,7 @@ impl<'a, 'j> Parallel<'a, 'j> {
             if let Some(outcome) = self.reached() {
                 return Ok(Break(outcome));
             }
-            let mut summary = self.journal.borrow().conversation().summary().clone();
+            let mut summary = self.journal.borrow().spending();
             for usage in reserved.borrow_and_update().iter() {
                 summary.apply(&Event::Reply(Reply { usage: *usage, ..Reply::default() }));
             }
@@ -56,7 +56,7 @@ impl<'a, 'j> Parallel<'a, 'j> {
 
     /// How many tokens a reply may have by now.
     pub fn allowance(&self, pricing: Option<Pricing>) -> u64 {
-        allowance(&self.controls.limits(), self.journal.borrow().conversation().summary(), pricing)
+        allowance(&self.controls.limits(), &self.journal.borrow().spending(), pricing)
     }
 
     /// The limit that forbids another call.

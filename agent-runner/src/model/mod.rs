@@ -2,6 +2,7 @@
 
 mod address;
 mod anthropic;
+mod bill;
 mod chat;
 mod dialect;
 mod ending;
@@ -26,6 +27,7 @@ use agentrun_protocol::client::Client;
 use agentrun_protocol::message::{Reply, Task};
 use agentrun_protocol::wire::MAX_MODEL_REQUEST_BYTES;
 
+pub use self::bill::Bill;
 use self::dialect::Dialect;
 pub use self::error::Error;
 pub use self::pulse::MAX_SILENCE;
@@ -61,6 +63,8 @@ struct Ask<'a> {
     allowance: u64,
     /// Only the server's count of the prompt is wanted.
     only_counts: bool,
+    /// Tries that fail are paid for too, and may use up a limit.
+    may_retry: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl<'a> Session<'a> {
@@ -69,17 +73,21 @@ impl<'a> Session<'a> {
     }
 
     /// One whole reply, after as many tries as it deserves. It is cut short if it outgrows `allowance` tokens.
-    pub async fn complete(&mut self, task: &Task, turns: &[Turn], allowance: u64) -> Result<Reply, Error> {
+    /// An error that another try might mend comes back only if `may_retry` says no.
+    pub async fn complete(
+        &mut self,
+        task: &Task,
+        turns: &[Turn],
+        allowance: u64,
+        may_retry: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Reply, Error> {
         self.dialect.follow(turns.len());
-        let ask = Ask { task, turns, begun: None, allowance, only_counts: false };
+        let ask = Ask { task, turns, begun: None, allowance, only_counts: false, may_retry };
         let (Answer { mut reply, mut paused, is_ollamas, .. }, counted) = self.persist(ask).await?;
         self.window.is_ollamas = is_ollamas;
         if self.window.doubts(task, turns, counted) {
-            let (recount, recounted) =
-                self.persist(Ask { task: &window::padded(task), only_counts: true, ..ask }).await?;
+            let (_, recounted) = self.persist(Ask { task: &window::padded(task), only_counts: true, ..ask }).await?;
             self.window.settle(counted, recounted)?;
-            // Its tokens would be taken for those of the conversation.
-            reply.usage.cost_usd = reply::sum(reply.usage, recount.reply.usage).cost_usd;
         }
         for _ in 0..MAX_PAUSES {
             if !paused {
@@ -96,7 +104,7 @@ impl<'a> Session<'a> {
 
     /// With the answer comes the server's own count of the prompt, which is 0 if it gave none.
     async fn persist(&mut self, ask: Ask<'_>) -> Result<(Answer, u64), Error> {
-        let Ask { task, turns, begun, allowance, only_counts } = ask;
+        let Ask { task, turns, begun, allowance, only_counts, may_retry } = ask;
         let mut patience = Patience::default();
         loop {
             let brief = only_counts.then(|| self.dialect.brief());
@@ -112,7 +120,12 @@ impl<'a> Session<'a> {
                 continue;
             }
             let _lost = self.client.waits.begin_at(start);
-            tokio::time::sleep(patience.after(error)?).await;
+            let passing = Error::transient(error.to_string());
+            let delay = patience.after(error)?;
+            if !may_retry() {
+                return Err(passing);
+            }
+            tokio::time::sleep(delay).await;
         }
     }
 
@@ -127,10 +140,16 @@ impl<'a> Session<'a> {
             pulse.beat();
             written.tokens() <= allowance
         };
-        let call = async { response::read(self.model.protocol, self.client.model(body.into()).await?, goes_on).await };
-        let mut answer = pulse.watch(MAX_SILENCE, call).await?;
+        let prompt_tokens = reply::estimate_prompt(request, bytes);
+        let mut bill = Bill::new(self.client, self.model, prompt_tokens);
+        let call = async {
+            let response = self.client.model(body.into(), &bill.call).await?;
+            response::read(self.model.protocol, response, Some(&mut bill), goes_on).await
+        };
+        let mut answer = pulse.watch(MAX_SILENCE, call).await.inspect_err(|_| bill.failed())?;
         let counted = answer.reply.usage.input_tokens;
-        reply::meter(&mut answer.reply, request, bytes);
+        reply::meter(&mut answer.reply, request, prompt_tokens);
+        bill.answered(&answer.reply);
         if answer.is_unexplained && request.dialect.cap.is_none_or(|cap| answer.reply.usage.output_tokens < cap) {
             return Err(Error::transient("the provider left the reply incomplete, and did not say why"));
         }

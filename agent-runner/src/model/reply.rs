@@ -17,16 +17,18 @@ const CALL_MARKUP: [&str; 7] =
     ["<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>", "<|tool_call", "<｜tool▁call", "<invoke name="];
 
 /// Completes a reply's usage.
-pub fn meter(reply: &mut Reply, request: &Request, request_bytes: usize) {
+pub fn meter(reply: &mut Reply, request: &Request, prompt_tokens: u64) {
     // vLLM and llama.cpp report some replies that met the cap as complete.
     reply.truncated |= request.dialect.cap.is_some_and(|cap| reply.usage.output_tokens >= cap);
-    complete_usage(reply, request.model, || {
-        let images = request.turns.iter().flat_map(|turn| match turn {
-            Turn::Result(result) => request.shown(result).1,
-            _ => &[],
-        });
-        estimate_input(request_bytes, images.clone().count(), images.map(|image| image.base64.len()).sum())
+    complete_usage(reply, request.model, || prompt_tokens);
+}
+
+pub fn estimate_prompt(request: &Request, request_bytes: usize) -> u64 {
+    let images = request.turns.iter().flat_map(|turn| match turn {
+        Turn::Result(result) => request.shown(result).1,
+        _ => &[],
     });
+    estimate_input(request_bytes, images.clone().count(), images.map(|image| image.base64.len()).sum())
 }
 
 /// Limits on tokens and cost must hold on a server that counts nothing, too.
@@ -73,18 +75,7 @@ pub fn extend(reply: &mut Reply, rest: Reply) {
     reply.calls.extend(rest.calls);
     reply.truncated = rest.truncated;
     layout::append(reply, json::items(&rest.replay).iter().cloned());
-    reply.usage = sum(reply.usage, rest.usage);
-}
-
-pub fn sum(first: Usage, second: Usage) -> Usage {
-    Usage {
-        input_tokens: first.input_tokens.saturating_add(second.input_tokens),
-        output_tokens: first.output_tokens.saturating_add(second.output_tokens),
-        cache_read_tokens: first.cache_read_tokens.saturating_add(second.cache_read_tokens),
-        cache_write_tokens: first.cache_write_tokens.saturating_add(second.cache_write_tokens),
-        reasoning_tokens: first.reasoning_tokens.saturating_add(second.reasoning_tokens),
-        cost_usd: first.cost_usd.into_iter().chain(second.cost_usd).reduce(|a, b| a + b),
-    }
+    reply.usage = reply.usage.plus(&rest.usage);
 }
 
 /// Moves reasoning that the server left in the text to where it belongs.

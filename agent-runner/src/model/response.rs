@@ -8,6 +8,7 @@ use http::{HeaderMap, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 
+use super::bill::Bill;
 use super::reply::estimate;
 use super::words::Words;
 use super::{Error, MAX_REPLY_BYTES, address, anthropic, chat, responses, sse};
@@ -64,6 +65,7 @@ pub trait Decoder: Default {
 pub async fn read(
     protocol: Protocol,
     response: Response<impl Body>,
+    bill: Option<&mut Bill<'_>>,
     goes_on: impl FnMut(Written) -> bool,
 ) -> Result<Answer, Error> {
     let (head, body) = response.into_parts();
@@ -83,9 +85,9 @@ pub async fn read(
     // Some servers send errors, or ignore `stream`, in a plain body with status 200.
     let streamed = !is("application/json");
     let answer = match protocol {
-        Protocol::OpenAIChat => decode::<chat::Stream>(body, streamed, goes_on).await,
-        Protocol::OpenAIResponses => decode::<responses::Stream>(body, streamed, goes_on).await,
-        Protocol::Anthropic => decode::<anthropic::Stream>(body, streamed, goes_on).await,
+        Protocol::OpenAIChat => decode::<chat::Stream>(body, streamed, bill, goes_on).await,
+        Protocol::OpenAIResponses => decode::<responses::Stream>(body, streamed, bill, goes_on).await,
+        Protocol::Anthropic => decode::<anthropic::Stream>(body, streamed, bill, goes_on).await,
     };
     let answer =
         answer.map(|answer| Answer { is_ollamas: answer.is_ollamas || address::is_ollamas(&head.headers), ..answer });
@@ -105,9 +107,17 @@ pub fn has_type(headers: &HeaderMap, kind: &str) -> bool {
 async fn decode<D: Decoder>(
     mut body: impl Body,
     streamed: bool,
+    mut bill: Option<&mut Bill<'_>>,
     mut goes_on: impl FnMut(Written) -> bool,
 ) -> Result<Answer, Error> {
     let mut decoder = D::default();
+    let mut push = |decoder: &mut D, data: &str| {
+        let is_last = push(decoder, data);
+        if let Some(bill) = &mut bill {
+            bill.follow(decoder.written(), !matches!(is_last, Ok(false)), || decoder.so_far());
+        }
+        is_last
+    };
     if !streamed {
         push(&mut decoder, &read_whole(body, sse::MAX_EVENT_BYTES).await?)?;
         return decoder.finish();

@@ -20,7 +20,7 @@ use super::blame::{Account, NOTICEABLE};
 use super::server::{self, Caller, Response, for_good};
 use crate::meter::elapsed_ms;
 use crate::model::relayed::{Api, Prepared, Rejection, Tap};
-use crate::model::{self, Error, Patience};
+use crate::model::{self, Bill, Error, Patience};
 
 /// A program that reads nothing for this long is taken to have hung up, or it would hold the endpoint's place.
 const READER_PATIENCE: Duration = Duration::from_secs(60);
@@ -37,6 +37,7 @@ pub struct Flight<'r, 'a, 'j> {
     /// The messages and tools, until they are journaled.
     asked: Option<(Vec<Said>, Vec<String>)>,
     tap: Tap<'a>,
+    bill: Bill<'a>,
     /// `None` between tries.
     sent: Option<Instant>,
     /// When the model last wrote anything, or else when it was asked.
@@ -50,9 +51,11 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
         let mut client = relay.client.clone();
         client.waits = relay.client.waits.part();
         let (tap, admitted_after) = (Tap::new(relay.model, &request), account.asked.elapsed());
+        let bill = Bill::new(&client, relay.model, request.estimated_input_tokens);
         let asked = Some((request.messages, request.tools));
         let heard = Instant::now();
-        let flight = Self { relay, account, client, admitted_after, asked, tap, sent: None, heard, is_left: false };
+        let flight =
+            Self { relay, account, client, admitted_after, asked, tap, bill, sent: None, heard, is_left: false };
         flight.persist(request.body, caller).await
     }
 
@@ -107,7 +110,7 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
         caller: &mut Caller,
     ) -> Option<Result<http::Response<Incoming>, client::Error>> {
         let client = self.client.clone();
-        let mut call = pin!(client.model(body));
+        let mut call = pin!(client.model(body, &self.bill.call));
         tokio::select! {
             biased;
             response = &mut call => return Some(response),
@@ -139,6 +142,7 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
         {
             let written = self.tap.written();
             let ready = self.tap.push(&frame.into_data().unwrap_or_default());
+            self.tap.charge(&mut self.bill);
             if self.tap.written() != written {
                 self.heard = Instant::now();
             }
@@ -192,6 +196,7 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
     fn record(&mut self, reply: Option<Reply>, error: Option<String>) {
         let duration_ms = self.sent.take().map_or(0, elapsed_ms);
         if let Some(asked) = self.asked.take() {
+            reply.iter().for_each(|reply| self.bill.answered(reply));
             self.relay.record(asked, reply.map(|reply| Reply { duration_ms, ..reply }), error);
         }
     }
@@ -205,7 +210,8 @@ impl Drop for Flight<'_, '_, '_> {
                 self.account.hung();
             }
         }
-        let reply = self.sent.map(|_| self.tap.abandon());
+        // One that was still in the queue cost nothing.
+        let reply = self.bill.call.is_open().then(|| self.tap.abandon());
         self.record(reply, Some("The run ended before the reply did.".into()));
     }
 }

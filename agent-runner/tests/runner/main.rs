@@ -29,6 +29,7 @@ mod shell_state;
 mod skills;
 mod tools;
 mod transfers;
+mod unused;
 
 /// Fails the test in place of hanging it.
 async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {

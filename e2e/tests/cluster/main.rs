@@ -38,6 +38,7 @@ mod resume;
 mod scale;
 mod scoring;
 mod size;
+mod spending;
 mod store;
 mod throttle;
 mod tools;

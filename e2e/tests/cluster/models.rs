@@ -78,9 +78,13 @@ async fn each_protocol_carries_a_run_with_the_endpoints_headers_and_prices() {
                 .await;
 
             assert_contains(&t.answer(name).await, "naïve");
-            let progress = t.finished(name).await.status.unwrap().progress.unwrap();
-            assert_eq!((progress.input_tokens, progress.output_tokens), (300, 30), "{protocol}");
-            assert!((progress.cost_usd.unwrap().0 - 0.45).abs() < 1e-9, "{protocol}: {progress:?}");
+            let run = t.finished(name).await;
+            let progress = run.state().progress.as_ref().unwrap();
+            let cut = t.records(&run).await.pop().unwrap().summary.unused.unwrap_or_default();
+            let (input, output) = (300 + cut.input_tokens.cast_signed(), 30 + cut.output_tokens.cast_signed());
+            assert_eq!((progress.input_tokens, progress.output_tokens), (input, output), "{protocol}");
+            let cost = (input + 5 * output) as f64 / 1000.0;
+            assert!(input > 300 && (progress.cost_usd.unwrap().0 - cost).abs() < 1e-9, "{protocol}: {progress:?}");
             let last = t.requests(name, 4).await.pop().unwrap();
             assert_eq!((&*last.headers["x-team"], &*last.headers["x-token"]), ("blue", KEY));
             assert_eq!(last.body["top_p"], 0.5);

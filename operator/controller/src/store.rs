@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use agentrun_crds::Reason;
+use agentrun_protocol::journal::{MAX_RECORD_BYTES, Summary};
 use agentrun_protocol::pod::{TOKEN_DIR, TOKEN_FILE};
 use agentrun_protocol::wire::{Code, Refusal};
 use agentrun_service::config::READER_PORT;
@@ -58,6 +59,14 @@ impl Store<'_> {
         match self.send(Method::GET, &format!("log/{folder}?from={from}"), Bytes::new(), None).await? {
             Some(response) => read(response, usize::MAX - 1).await,
             None => Ok(Vec::new()),
+        }
+    }
+
+    /// Of a run's journal, unless that is empty.
+    pub async fn summary(&self, folder: &str) -> Result<Option<Summary>, Hindrance> {
+        match self.send(Method::GET, &format!("summary/{folder}"), Bytes::new(), None).await? {
+            Some(response) => serde_json::from_slice(&read(response, MAX_RECORD_BYTES).await?).map_err(unavailable),
+            None => Ok(None),
         }
     }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use agentrun_protocol::journal::MAX_RECORD_BYTES;
+use agentrun_protocol::journal::{MAX_RECORD_BYTES, Record, Summary};
 use agentrun_protocol::wire::Code;
-use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::get;
+use axum::{Json, Router};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::auth::Controller;
 use crate::error::{Result, refuse};
@@ -21,6 +22,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
     Router::new()
         .route("/v1/store/{*path}", get(read).put(write).delete(purge))
         .route("/v1/log/{*path}", get(page).put(append))
+        .route("/v1/summary/{*path}", get(summary))
 }
 
 fn parse(path: &str) -> Result<object_store::path::Path> {
@@ -62,6 +64,13 @@ async fn page(
     Query(cursor): Query<Cursor>,
 ) -> Result<Vec<u8>> {
     gateway.store.page(&Folder::from(parse(&path)?), cursor.from).await
+}
+
+/// The summary of a run's last record, or null if it has none.
+async fn summary(State(gateway): Shared, _: Controller, Path(path): Path<String>) -> Result<Json<Option<Summary>>> {
+    let ends = gateway.store.ends(&Folder::from(parse(&path)?)).await?;
+    let last = ends.map(|(_, last)| serde_json::from_slice::<Record<IgnoredAny>>(&last)).transpose();
+    Ok(Json(last.map_err(|error| refuse(Code::Invalid, error.to_string()))?.map(|record| record.summary)))
 }
 
 async fn append(

@@ -4,11 +4,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use agentrun_crds::{
-    AgentRun, AgentRunStatus, Cause, Decimal, MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Progress, RunResult, StoredFiles,
-    Timing,
+    AgentRun, AgentRunStatus, Cause, MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, RunResult, StoredFiles, Timing,
 };
 use agentrun_protocol::journal::{Outcome, Stored, Summary};
 use agentrun_protocol::text;
+use agentrun_service::progress::{self, signed};
 use agentrun_service::status::{self, has_code};
 use kube::{Api, ResourceExt};
 
@@ -105,29 +105,14 @@ pub async fn amend(
     }
 }
 
-fn signed(count: u64) -> i64 {
-    count.try_into().unwrap_or(i64::MAX)
-}
-
 pub fn apply(status: &mut AgentRunStatus, summary: &Summary) {
-    let progress = Progress {
-        steps: summary.steps.try_into().unwrap_or(i32::MAX),
-        input_tokens: signed(summary.input_tokens),
-        output_tokens: signed(summary.output_tokens),
-        total_tokens: signed(summary.total_tokens()),
-        cached_input_tokens: signed(summary.cache_read_tokens),
-        cost_usd: summary.cost_usd.map(Decimal::dollars),
-    };
     // Time alone is not worth a write until the end.
-    let has_moved = status.progress.as_ref().is_none_or(|old| old.steps < progress.steps);
+    let has_moved = status.progress.as_ref().is_none_or(|old| old.steps.unsigned_abs() < summary.steps);
     if let Some(clock) = summary.clock.as_ref().filter(|_| has_moved || summary.outcome.is_some()) {
         let [agent_milliseconds, waiting_milliseconds] = [clock.agent_ms, clock.waiting_ms].map(signed).map(Some);
         status.timing = Some(Timing { agent_milliseconds, waiting_milliseconds, scoring_milliseconds: None });
     }
-    // Another replica may have written a later summary.
-    if status.progress.as_ref().is_none_or(|old| old.steps <= progress.steps) {
-        status.progress = Some(progress);
-    }
+    progress::advance(status, summary);
     if let Some(checked) = &summary.isolation {
         status.record_isolation(checked.verified, &text::one_line(&checked.message, MAX_MESSAGE_BYTES));
     }

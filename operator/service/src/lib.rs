@@ -6,5 +6,6 @@ pub mod config_maps;
 pub mod metrics;
 pub mod policy;
 pub mod process;
+pub mod progress;
 pub mod secrets;
 pub mod status;

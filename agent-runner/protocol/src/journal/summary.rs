@@ -15,6 +15,13 @@ pub struct Summary {
     pub cache_read_tokens: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost_usd: Option<f64>,
+    /// The part of those totals that gave no reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused: Option<Usage>,
+    /// The [`Tab`](crate::tab::Tab) as the record was written, which is in no total. If no record of the same attempt
+    /// follows, it was all [`Event::Unused`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Usage>,
     /// Of the latest attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
@@ -55,6 +62,10 @@ impl Summary {
             Event::Opened => self.isolation = None,
             Event::Checked(isolation) => self.isolation = Some(isolation.clone()),
             Event::Compacted { usage, .. } => self.meter(usage),
+            Event::Unused { usage } => {
+                self.unused = Some(self.unused.unwrap_or_default().plus(usage));
+                self.meter(usage);
+            }
             Event::Waiting => self.wait(Wait::Message),
             Event::Held(held) => self.wait(Wait::Approval(held.clone())),
             Event::Message { id, .. } => (self.waiting, self.inbox_read) = (None, *id),

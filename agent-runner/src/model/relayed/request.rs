@@ -24,7 +24,7 @@ pub struct Prepared {
     pub tools: Vec<String>,
     /// The most that the call is likely to use.
     pub worst: Usage,
-    pub(super) estimated_input_tokens: u64,
+    pub estimated_input_tokens: u64,
     pub(super) streams: bool,
     /// The program did not ask for the chunk that holds the usage, and may not survive one without choices.
     pub(super) hides_usage: bool,

@@ -7,13 +7,15 @@ use serde_json::Value;
 
 use super::{Api, Prepared, Rejection};
 use crate::model::response::{self, Answer, Decoder, Written, unfinished};
-use crate::model::{Error, anthropic, chat, reply, responses, sse};
+use crate::model::{Bill, Error, anthropic, chat, reply, responses, sse};
 
 /// A [`Decoder`] of any protocol.
 trait Reader {
     fn read(&mut self, data: &str) -> Result<bool, Error>;
 
     fn progress(&self) -> Written;
+
+    fn charge(&self, bill: &mut Bill);
 
     fn conclude(&mut self) -> Result<Answer, (Error, Box<Reply>)>;
 }
@@ -25,6 +27,10 @@ impl<D: Decoder> Reader for D {
 
     fn progress(&self) -> Written {
         self.written()
+    }
+
+    fn charge(&self, bill: &mut Bill) {
+        bill.follow(self.written(), false, || self.so_far());
     }
 
     fn conclude(&mut self) -> Result<Answer, (Error, Box<Reply>)> {
@@ -83,6 +89,10 @@ impl<'a> Tap<'a> {
 
     pub fn written(&self) -> Written {
         self.reader.progress()
+    }
+
+    pub fn charge(&self, bill: &mut Bill) {
+        self.reader.charge(bill);
     }
 
     pub fn is_over(&self) -> bool {

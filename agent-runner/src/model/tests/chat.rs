@@ -107,7 +107,7 @@ fn metered(model: &Model, usage: Value) -> Reply {
     let events = [delta(json!({"content": "12345678"})), finish("tool_calls"), json!({"usage": usage})];
     let mut reply = streamed(Chat, &events).unwrap();
     let request = Request { model, dialect: &Dialect::new(model), task: &task(), turns: &[], begun: None };
-    crate::model::reply::meter(&mut reply, &request, 400);
+    crate::model::reply::meter(&mut reply, &request, crate::model::reply::estimate_prompt(&request, 400));
     reply
 }
 

@@ -55,6 +55,7 @@ impl Transcript {
             }
             Event::Note { text } => format!("Note to the model\n{}", indented("  ", text)),
             Event::Compacted { summary, .. } => format!("The conversation was summarised\n{}", indented("  ", summary)),
+            Event::Unused { usage } => format!("Calls that gave no reply used {} tokens\n", usage.total_tokens()),
             Event::Started { command } => format!("Running {}\n", one_line(&command.join(" "), 200)),
             Event::Asked(question) => asked(question),
             Event::Connection(connection) => format!("{}\n", one_line(&connection.to_string(), 600)),

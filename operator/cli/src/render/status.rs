@@ -44,14 +44,15 @@ impl Notices {
 pub fn ending(run: &AgentRun) -> String {
     let status = run.state();
     let verb = if status.phase == Some(Phase::Succeeded) { "succeeded" } else { "failed" };
-    let spent = status.progress.as_ref().filter(|progress| progress.steps > 0).map(|progress| {
-        let cost = progress.cost_usd.map(|cost| format!(", ${:.4}", cost.0)).unwrap_or_default();
-        format!(
-            " after {} ({} tokens{cost})",
-            count(progress.steps.unsigned_abs().into(), "step"),
-            progress.total_tokens
-        )
-    });
+    let spent =
+        status.progress.as_ref().filter(|progress| progress.steps > 0 || progress.total_tokens > 0).map(|progress| {
+            let cost = progress.cost_usd.map(|cost| format!(", ${:.4}", cost.0)).unwrap_or_default();
+            format!(
+                " after {} ({} tokens{cost})",
+                count(progress.steps.unsigned_abs().into(), "step"),
+                progress.total_tokens
+            )
+        });
     let score =
         status.score.as_ref().zip(run.passed()).map(|(score, passed)| format!(", and {}", scored(score, passed)));
     let head = format!("{} {verb}{}{}.", run.name_any(), spent.unwrap_or_default(), score.unwrap_or_default());

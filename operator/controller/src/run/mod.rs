@@ -4,6 +4,7 @@ mod decide;
 mod launch;
 mod observe;
 mod show;
+mod spending;
 mod take;
 mod watch;
 
@@ -96,6 +97,7 @@ impl Reconciler {
 
     async fn write(&self, run: &AgentRun, mut next: AgentRunStatus) -> Result<AgentRun, Error> {
         self.context.open_to_readers(&mut next.gateway, &mut next.read_key)?;
+        spending::count(&self.context, run, &mut next).await;
         let written = status::write(&self.context.client, FIELD_MANAGER, run, run.state(), &next).await?;
         if version(&written) != version(run) {
             self.replaced.insert(version(run), ());

@@ -61,7 +61,13 @@ impl Scorers {
                 scorer.annotations_mut().insert(labels::SUPPLIED.into(), sha256.clone());
             }
         }
-        let scorers = futures::future::try_join_all(wanted.iter().map(|one| child::ensure(context, one))).await?;
+        let scorers = futures::future::try_join_all(wanted.iter().map(|one| child::ensure(context, one))).await;
+        let scorers = scorers.map_err(|hindrance| match hindrance {
+            Hindrance::Blocked(Cause { reason: Reason::InvalidSpec, message }) => {
+                failure(format!("The scorer can't be made. {message}"))
+            }
+            other => other,
+        })?;
         scorers.iter().try_for_each(has_ended)?;
         Ok(scorers)
     }

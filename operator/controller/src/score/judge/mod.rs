@@ -62,7 +62,8 @@ pub fn mean(verdicts: &[f64]) -> f64 {
 
 /// `None` if no scorer called a model.
 pub fn spent(scorers: &[AgentRun]) -> Option<Progress> {
-    let each = scorers.iter().filter_map(|scorer| scorer.state().progress.clone()).filter(|spent| spent.steps > 0);
+    let each =
+        scorers.iter().filter_map(|scorer| scorer.state().progress.clone()).filter(|spent| spent.total_tokens > 0);
     each.reduce(|a, b| Progress {
         steps: a.steps.saturating_add(b.steps),
         input_tokens: a.input_tokens.saturating_add(b.input_tokens),
