@@ -105,15 +105,20 @@ async fn in_the_least_image_a_time_out_kills_one_command_and_the_editor_works() 
 }
 
 #[tokio::test]
-async fn a_program_can_commit_at_the_workspaces_root() {
+async fn programs_and_scorers_can_commit_at_the_workspaces_root() {
     test(async |t| {
+        t.allow_root().await;
         let sandbox = |root| json!({"sandbox": {"image": setting("AGENTRUN_SANDBOX_IMAGE"), "root": root}});
-        t.program("user", COMMIT, sandbox(false)).await;
+        let mut scored = sandbox(false);
+        let scorer = format!("git log -1 && {COMMIT} && echo 1");
+        scored["score"] = json!({"method": "Command", "workspace": true, "command": ["sh", "-c", scorer]});
+        t.program("user", COMMIT, scored).await;
         t.program("root", &format!("git config --system user.name Ada && {COMMIT}"), sandbox(true)).await;
         for (name, expected) in [("user", "by Sandbox"), ("root", "by Ada")] {
             let run = t.ends(name, Phase::Succeeded, "Completed").await;
             assert_eq!(run.state().result.as_ref().unwrap().answer.as_deref(), Some(expected));
         }
+        assert_eq!(t.finished("user").await.state().score.as_deref(), Some("1"));
     })
     .await;
 }
