@@ -58,8 +58,9 @@ spec:
                 properties:
                   maxCostUSD:
                     description: >-
-                      The cost of all runs, as a number such as 250. It needs pricing on the model or
-                      its endpoint.
+                      The cost of all runs, as a number such as 250. Each model and judge needs
+                      pricing, or a provider that reports costs. Until a call has shown that it does, one
+                      run goes at a time.
                     maxItems: 0
                     maxLength: 32
                     maxProperties: 0
@@ -130,8 +131,8 @@ spec:
                     type: object
                   idField:
                     description: >-
-                      The field that names an item. The default is id, ID or Id; without one, they
-                      are numbered from 0.
+                      The field that names an item. The default is its key in a JSON object, or id,
+                      ID or Id; without one, they are numbered from 0.
                     maxLength: 256
                     minLength: 1
                     type: string
@@ -221,7 +222,7 @@ spec:
                 description: >-
                   An AgentRun's spec. In its strings $(item.FIELD) becomes that field of the
                   item, $(item) the whole item as JSON, and $(sample) the sample's number from 0. $$(
-                  is a literal $(.
+                  is a literal $(. In a script, an item's text stays text.
                 properties:
                   agent:
                     description: The agent's prompts, tools and skills.
@@ -321,11 +322,19 @@ spec:
                                 A repository, which another sandbox fetches. What the run changes in it is kept
                                 as changes.patch.
                               properties:
+                                lfs:
+                                  description: The same for Git LFS files, which are otherwise left as pointers.
+                                  type: boolean
                                 ref:
                                   description: >-
-                                    A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                    else. The default is HEAD.
+                                    A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                    tags, and nothing later. The default is HEAD.
                                   type: string
+                                submodules:
+                                  description: >-
+                                    Whether submodules are fetched, so that the run fails if one can't be. The
+                                    default is true.
+                                  type: boolean
                                 url:
                                   description: The repository's http or https URL.
                                   type: string
@@ -514,11 +523,19 @@ spec:
                             A repository, which another sandbox fetches. What the run changes in it is kept
                             as changes.patch.
                           properties:
+                            lfs:
+                              description: The same for Git LFS files, which are otherwise left as pointers.
+                              type: boolean
                             ref:
                               description: >-
-                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                else. The default is HEAD.
+                                A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                tags, and nothing later. The default is HEAD.
                               type: string
+                            submodules:
+                              description: >-
+                                Whether submodules are fetched, so that the run fails if one can't be. The
+                                default is true.
+                              type: boolean
                             url:
                               description: The repository's http or https URL.
                               type: string
@@ -1785,11 +1802,19 @@ spec:
                                 A repository, which another sandbox fetches. What the run changes in it is kept
                                 as changes.patch.
                               properties:
+                                lfs:
+                                  description: The same for Git LFS files, which are otherwise left as pointers.
+                                  type: boolean
                                 ref:
                                   description: >-
-                                    A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                    else. The default is HEAD.
+                                    A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                    tags, and nothing later. The default is HEAD.
                                   type: string
+                                submodules:
+                                  description: >-
+                                    Whether submodules are fetched, so that the run fails if one can't be. The
+                                    default is true.
+                                  type: boolean
                                 url:
                                   description: The repository's http or https URL.
                                   type: string
@@ -2378,13 +2403,21 @@ spec:
                             A repository, which another sandbox fetches. What the run changes in it is kept
                             as changes.patch.
                           properties:
+                            lfs:
+                              description: The same for Git LFS files, which are otherwise left as pointers.
+                              type: boolean
                             ref:
                               description: >-
-                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                else. The default is HEAD.
+                                A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                tags, and nothing later. The default is HEAD.
                               maxLength: 256
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
                               type: string
+                            submodules:
+                              description: >-
+                                Whether submodules are fetched, so that the run fails if one can't be. The
+                                default is true.
+                              type: boolean
                             url:
                               description: The repository's http or https URL.
                               maxLength: 2048
@@ -2680,13 +2713,21 @@ spec:
                         A repository, which another sandbox fetches. What the run changes in it is kept
                         as changes.patch.
                       properties:
+                        lfs:
+                          description: The same for Git LFS files, which are otherwise left as pointers.
+                          type: boolean
                         ref:
                           description: >-
-                            A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                            else. The default is HEAD.
+                            A branch, a tag or a full commit hash. It comes with its ancestors and their
+                            tags, and nothing later. The default is HEAD.
                           maxLength: 256
                           pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
                           type: string
+                        submodules:
+                          description: >-
+                            Whether submodules are fetched, so that the run fails if one can't be. The
+                            default is true.
+                          type: boolean
                         url:
                           description: The repository's http or https URL.
                           maxLength: 2048
@@ -4384,13 +4425,21 @@ spec:
                             A repository, which another sandbox fetches. What the run changes in it is kept
                             as changes.patch.
                           properties:
+                            lfs:
+                              description: The same for Git LFS files, which are otherwise left as pointers.
+                              type: boolean
                             ref:
                               description: >-
-                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                else. The default is HEAD.
+                                A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                tags, and nothing later. The default is HEAD.
                               maxLength: 256
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
                               type: string
+                            submodules:
+                              description: >-
+                                Whether submodules are fetched, so that the run fails if one can't be. The
+                                default is true.
+                              type: boolean
                             url:
                               description: The repository's http or https URL.
                               maxLength: 2048
@@ -7078,6 +7127,12 @@ rules:
     verbs:
     - list
     - create
+  - apiGroups:
+    - ""
+    resources:
+    - resourcequotas
+    verbs:
+    - list
   - apiGroups:
     - networking.k8s.io
     resources:

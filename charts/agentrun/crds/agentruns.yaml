@@ -189,13 +189,21 @@ spec:
                             A repository, which another sandbox fetches. What the run changes in it is kept
                             as changes.patch.
                           properties:
+                            lfs:
+                              description: The same for Git LFS files, which are otherwise left as pointers.
+                              type: boolean
                             ref:
                               description: >-
-                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                else. The default is HEAD.
+                                A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                tags, and nothing later. The default is HEAD.
                               maxLength: 256
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
                               type: string
+                            submodules:
+                              description: >-
+                                Whether submodules are fetched, so that the run fails if one can't be. The
+                                default is true.
+                              type: boolean
                             url:
                               description: The repository's http or https URL.
                               maxLength: 2048
@@ -491,13 +499,21 @@ spec:
                         A repository, which another sandbox fetches. What the run changes in it is kept
                         as changes.patch.
                       properties:
+                        lfs:
+                          description: The same for Git LFS files, which are otherwise left as pointers.
+                          type: boolean
                         ref:
                           description: >-
-                            A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                            else. The default is HEAD.
+                            A branch, a tag or a full commit hash. It comes with its ancestors and their
+                            tags, and nothing later. The default is HEAD.
                           maxLength: 256
                           pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
                           type: string
+                        submodules:
+                          description: >-
+                            Whether submodules are fetched, so that the run fails if one can't be. The
+                            default is true.
+                          type: boolean
                         url:
                           description: The repository's http or https URL.
                           maxLength: 2048
@@ -2195,13 +2211,21 @@ spec:
                             A repository, which another sandbox fetches. What the run changes in it is kept
                             as changes.patch.
                           properties:
+                            lfs:
+                              description: The same for Git LFS files, which are otherwise left as pointers.
+                              type: boolean
                             ref:
                               description: >-
-                                A branch, a tag or a full commit hash. It comes with its ancestors and nothing
-                                else. The default is HEAD.
+                                A branch, a tag or a full commit hash. It comes with its ancestors and their
+                                tags, and nothing later. The default is HEAD.
                               maxLength: 256
                               pattern: ^[A-Za-z0-9_][-A-Za-z0-9_./@+]*$
                               type: string
+                            submodules:
+                              description: >-
+                                Whether submodules are fetched, so that the run fails if one can't be. The
+                                default is true.
+                              type: boolean
                             url:
                               description: The repository's http or https URL.
                               maxLength: 2048

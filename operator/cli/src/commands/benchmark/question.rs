@@ -65,7 +65,7 @@ mod tests {
             (SANDBOX, "Q: {problem_statement}", ["p", "q"], &Value::Null, None, ""),
         ];
         for (mode, prompt, statements, files, made, cause) in cases {
-            let mut task = Task::find("math", None, "output".as_ref()).unwrap();
+            let mut task = Task::find("math", None, "output".as_ref(), Default::default()).unwrap();
             (task.llm_prompt, task.prompts.instance_prompt) = (Some(prompt.into()), Some(prompt.into()));
             let row =
                 |(id, text)| json!({"id": id, "problem_statement": text, "ground_truth": id, "input_files": files});

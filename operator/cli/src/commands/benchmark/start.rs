@@ -34,7 +34,7 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub async fn new(args: &'a Args, variables: Variables<'_>) -> Result<Self> {
         let flags = &args.task;
-        let task = Task::find(flags.named()?, flags.prompt_config.as_deref(), &args.output_dir)?;
+        let task = Task::find(flags.named()?, flags.prompt_config.as_deref(), &args.output_dir, flags.packing())?;
         let settings = flags.settings(variables)?;
         let model = args.model.resolve(&settings, variables)?;
         let llm_name = prefixed(args.model.llm_name.as_ref().or(settings.llm_name.as_ref()), &model.spec.name);

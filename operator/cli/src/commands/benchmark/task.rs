@@ -71,7 +71,7 @@ pub struct Task {
 
 impl Task {
     /// A shipped name wins over a folder of that name, which `./NAME` reaches. `results` is kept out of the stage.
-    pub fn find(named: &str, prompt_config: Option<&Path>, results: &Path) -> Result<Self> {
+    pub fn find(named: &str, prompt_config: Option<&Path>, results: &Path, packing: Packing) -> Result<Self> {
         let stage = tempfile::tempdir().context("can't create a temporary folder")?;
         let staged = stage.path().join("task");
         fs::create_dir(&staged)?;
@@ -113,7 +113,7 @@ impl Task {
         );
         let has_prompt_maker = config.llm_prompt.is_none() && folder.join(PROMPT_MAKER).is_file();
         if shipped.is_none() && (has_prompt_maker || scoring == ScoreMethod::Command) {
-            copy(&folder, &staged, config.rows.files(&folder).iter().map(PathBuf::as_path).chain([results]))?;
+            copy(&folder, &staged, packing, config.rows.files(&folder).iter().map(PathBuf::as_path).chain([results]))?;
         }
         let name = folder.file_name().filter(|_| shipped.is_none()).map_or(named.into(), |name| name.to_string_lossy());
         let (name, is_shipped, llm_prompt) = (name.into(), shipped.is_some(), config.llm_prompt);
@@ -128,12 +128,12 @@ impl Task {
     }
 }
 
-fn copy<'a>(folder: &Path, to: &Path, left_out: impl Iterator<Item = &'a Path>) -> Result<()> {
+fn copy<'a>(folder: &Path, to: &Path, packing: Packing, left_out: impl Iterator<Item = &'a Path>) -> Result<()> {
     let within = |path: &Path| Some(path.canonicalize().ok()?.strip_prefix(folder).ok()?.to_owned());
     let clutter = [".git", ".venv", ".env", "__pycache__"].map(PathBuf::from);
     let exclude: Vec<_> = left_out.filter_map(within).chain(clutter).collect();
     let failed = || format!("can't send {} to its scorers", folder.display());
-    let chosen = Folder::read(folder, &exclude, Packing::default(), FOLDER_LIMITS).with_context(failed)?;
+    let chosen = Folder::read(folder, &exclude, packing, FOLDER_LIMITS).with_context(failed)?;
     let failed = |error| anyhow!("{}: {error}", failed());
     let mut packed = Vec::new();
     let stats = chosen.write(&mut packed).map_err(failed)?;

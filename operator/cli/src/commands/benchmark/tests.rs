@@ -50,7 +50,7 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
 
 fn load(parent: &TempDir) -> anyhow::Result<Task> {
     let folder = parent.path().join("quiz");
-    Task::find(folder.to_str().unwrap(), None, &folder.join("output"))
+    Task::find(folder.to_str().unwrap(), None, &folder.join("output"), Default::default())
 }
 
 /// The driver's standard output, or the last line of its standard error.
@@ -167,7 +167,7 @@ async fn the_shipped_tasks_load_and_the_judged_ones_need_a_judge() {
         ("instruct_follow", Command),
     ];
     for (name, scoring) in shipped {
-        let task = Task::find(name, None, Path::new("output")).unwrap();
+        let task = Task::find(name, None, Path::new("output"), Default::default()).unwrap();
         assert_eq!(
             (task.scoring, task.data.to_string()),
             (scoring, format!("hf://daixuancheng/llm-in-sandbox-bench/{name}/test"))
@@ -180,7 +180,7 @@ async fn the_shipped_tasks_load_and_the_judged_ones_need_a_judge() {
 
 #[test]
 fn instruct_follow_names_the_checkout_that_it_lacks_and_gives_its_checker_no_nulls() {
-    let task = Task::find("instruct_follow", None, "output".as_ref()).unwrap();
+    let task = Task::find("instruct_follow", None, "output".as_ref(), Default::default()).unwrap();
     let write = |name: &str, text: &str| fs::write(task.stage.path().join(name), text).unwrap();
     let rules = json!({"instruction_id_list": ["word"], "kwargs": [{"word": "yes", "other": null}]});
     write("rows.json", &json!([{"problem_statement": "q", "ground_truth": rules.to_string()}]).to_string());
