@@ -18,13 +18,15 @@ HISTORY = rf"""
 git init -q -b main /tmp/repo; cd /tmp/repo
 for version in first tagged branched latest; do
   echo $version >version; git add .; git commit -qm $version
-  case $version in tagged) git tag -am v1 v1 ;; branched) git branch side ;; latest) git tag v2 ;; esac
+  case $version in tagged) git tag -am v1 v1 ;; branched) git branch side ;; esac
 done
-first=$(git rev-parse HEAD~3); echo $first
+git tag v2; first=$(git rev-parse HEAD~3); echo $first
 
 git init -q -b main /tmp/whole; cd /tmp/whole
 echo '*.bin filter=lfs' >.gitattributes
-printf 'version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize {len(LARGE)}\n' >model.bin
+echo 'version https://git-lfs.github.com/spec/v1
+oid sha256:{OID}
+size {len(LARGE)}' >model.bin
 printf '[submodule "lib"]\npath = lib\nurl = ../repo\n' >.gitmodules
 git add .; git update-index --add --cacheinfo 160000,$first,lib; git commit -qm whole
 """
@@ -44,8 +46,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         elif path == "fresh":
             reply = b"\r\n" + os.urandom(8).hex().encode()
         elif path == "whole.git/info/lfs/objects/batch":
-            download = {"href": f"http://{self.headers['Host']}/{area}/{OID}"}
-            reply = b"\r\n" + json.dumps({"objects": [{"actions": {"download": download}}]}).encode()
+            actions = {"download": {"href": f"http://{self.headers['Host']}/{area}/{OID}"}}
+            reply = b"\r\n" + json.dumps({"objects": [{"actions": actions}]}).encode()
         elif path == OID:
             reply = b"\r\n" + LARGE
         elif path.startswith(("repo/", "whole/")):
