@@ -661,8 +661,7 @@ spec:
                       contextTokens:
                         description: >-
                           The conversation counts as full at this many tokens. By default it is full when
-                          the server says so; set this for a server that drops old messages silently, as
-                          Ollama does.
+                          the server says so.
                         format: int32
                         maximum: 2147483647
                         type: integer
@@ -1898,8 +1897,7 @@ spec:
                               contextTokens:
                                 description: >-
                                   The conversation counts as full at this many tokens. By default it is full when
-                                  the server says so; set this for a server that drops old messages silently, as
-                                  Ollama does.
+                                  the server says so.
                                 format: int32
                                 maximum: 2147483647
                                 type: integer
@@ -2921,8 +2919,7 @@ spec:
                   contextTokens:
                     description: >-
                       The conversation counts as full at this many tokens. By default it is full when
-                      the server says so; set this for a server that drops old messages silently, as
-                      Ollama does.
+                      the server says so.
                     format: int32
                     maximum: 2147483647
                     minimum: 256.0
@@ -4576,8 +4573,7 @@ spec:
                           contextTokens:
                             description: >-
                               The conversation counts as full at this many tokens. By default it is full when
-                              the server says so; set this for a server that drops old messages silently, as
-                              Ollama does.
+                              the server says so.
                             format: int32
                             maximum: 2147483647
                             minimum: 256.0

@@ -44,8 +44,7 @@ pub struct ModelSpec {
     /// The most tokens that one reply may have.
     #[schemars(range(min = 1))]
     pub max_output_tokens: Option<i32>,
-    /// The conversation counts as full at this many tokens. By default it is full when the server says so; set
-    /// this for a server that drops old messages silently, as Ollama does.
+    /// The conversation counts as full at this many tokens. By default it is full when the server says so.
     #[schemars(range(min = 256))]
     pub context_tokens: Option<i32>,
     /// Whether the model is shown images. By default it is, until its server refuses one.

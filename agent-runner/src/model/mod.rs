@@ -86,7 +86,9 @@ impl<'a> Session<'a> {
         let (Answer { mut reply, mut paused, is_ollamas, .. }, counted) = self.persist(ask).await?;
         self.window.is_ollamas = is_ollamas;
         if self.window.doubts(task, turns, counted) {
+            let start = Instant::now();
             let (_, recounted) = self.persist(Ask { task: &window::padded(task), only_counts: true, ..ask }).await?;
+            drop(self.client.waits.begin_at(start));
             self.window.settle(counted, recounted)?;
         }
         for _ in 0..MAX_PAUSES {

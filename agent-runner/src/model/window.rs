@@ -6,6 +6,7 @@
 
 use agentrun_protocol::assignment::{Model, Vendor};
 use agentrun_protocol::message::Task;
+use jiff::Timestamp;
 
 use super::Error;
 use super::reply::estimate;
@@ -18,7 +19,7 @@ const WINDOW_STEP: u64 = 512;
 /// For a chat template's own tokens.
 const SLACK_TOKENS: u64 = 64;
 /// At least 40 tokens.
-const PADDING: &str = "The next line only serves to measure this request, and can be ignored.\n\
+const PADDING: &str = "These two lines only serve to measure this request, and can be ignored.\n\
     a b c d e f g h i j k l m n o p q r s t u v w x y z\n\n";
 /// A count that grows by less has not seen the padding.
 const PADDING_SEEN_TOKENS: u64 = 16;
@@ -94,8 +95,9 @@ impl Window {
     }
 }
 
+/// It starts with the time, or another run's check could have left it in the server's cache.
 pub fn padded(task: &Task) -> Task {
-    Task { user: format!("{PADDING}{}", task.user), ..task.clone() }
+    Task { user: format!("{} {PADDING}{}", Timestamp::now().as_nanosecond(), task.user), ..task.clone() }
 }
 
 /// What every chat template shows of a turn.

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::gateway::{Gateway, cancellation};
 use crate::pod::{self, Pod};
-use crate::replies::{bash, error, submit};
+use crate::replies::{bash, endless, error, submit};
 use crate::until;
 
 const LONG_COMMAND: &str = "echo a >>output/log; sleep 600";
@@ -79,12 +79,21 @@ async fn a_stop_breaks_off_a_model_call_or_a_transfer() {
 }
 
 #[tokio::test]
-async fn a_deadline_spent_in_the_queue_or_an_outage_is_not_the_agents_but_one_spent_on_the_model_is() {
-    let cases = [("queue", "Delayed"), ("outage", "Delayed"), ("model", "DeadlineExceeded")];
+async fn a_deadline_spent_in_the_queue_an_outage_or_silence_is_not_the_agents_but_one_spent_writing_is() {
+    let cases = [
+        ("queue", "Delayed"),
+        ("outage", "Delayed"),
+        ("silence", "Delayed"),
+        ("keep-alives", "Delayed"),
+        ("writing", "DeadlineExceeded"),
+    ];
     let case = async |(spent_on, reason): (&str, &str)| {
         let gateway = Gateway::start([]).await;
-        if spent_on == "outage" {
-            add_input(&gateway);
+        match spent_on {
+            "outage" => add_input(&gateway),
+            "keep-alives" => gateway.reply(endless("")),
+            "writing" => gateway.reply(endless("a")),
+            _ => {}
         }
         gateway.change(|run| {
             run.queues = spent_on == "queue";

@@ -1,34 +1,17 @@
 //! What a run makes of a provider's faults that need more than another try.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
 use agentrun_protocol::assignment::Protocol;
 use agentrun_protocol::journal::Event;
 use agentrun_protocol::{Blame, Reason};
 use axum::Json;
-use axum::body::Body;
-use axum::response::{IntoResponse, Response};
-use futures::{StreamExt, stream};
-use jiff::Timestamp;
+use axum::response::IntoResponse;
 use serde_json::json;
 
 use crate::gateway::Gateway;
-use crate::pod::{self, Pod};
-use crate::replies::{bash, bash_call, calls_ending, error, prose, submit, submit_call};
+use crate::pod;
+use crate::replies::{bash, bash_call, calls_ending, endless, error, prose, submit, submit_call};
 
 const PER_MINUTE: &str = "Request too large for m on tokens per min (TPM)";
-
-/// One word, and then this delta for ever.
-fn endless(content: &'static str) -> Response {
-    let event =
-        |content| Ok::<_, Infallible>(format!("data: {}\n\n", json!({"choices": [{"delta": {"content": content}}]})));
-    let rest = stream::repeat(()).then(move |()| async move {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-        event(content)
-    });
-    Body::from_stream(stream::iter([event("So")]).chain(rest)).into_response()
-}
 
 fn compactions(gateway: &Gateway) -> usize {
     gateway.run().events().filter(|event| matches!(event, Event::Compacted { .. })).count()
@@ -86,20 +69,6 @@ async fn a_token_limit_stops_a_reply_that_is_still_coming() {
     gateway.control(|controls| controls.limits.max_total_tokens = Some(100));
     assert_eq!(pod::run(&gateway).await.reason, Reason::TokenLimit);
     assert!(gateway.run().records.last().unwrap().summary.total_tokens() > 100);
-}
-
-#[tokio::test]
-async fn a_deadline_that_passes_while_the_model_is_silent_is_not_the_agents_doing() {
-    let runs = [None, Some(endless(""))].map(async |reply| {
-        let gateway = Gateway::start(reply).await;
-        let mut pod = Pod::start(&gateway).await;
-        gateway.until("the call", |run| !run.model_requests.is_empty()).await;
-        // Longer than any wait that is put down to the agent.
-        gateway.control(|controls| controls.limits.deadline = Some(Timestamp::now() + Duration::from_secs(6)));
-        pod.ends().await;
-        assert_eq!(gateway.outcome().unwrap().reason, Reason::Delayed);
-    });
-    futures::future::join_all(runs).await;
 }
 
 #[tokio::test]

@@ -105,6 +105,25 @@ fn whole(reply: Value) -> Response {
 }
 
 #[tokio::test]
+async fn a_token_limit_stops_a_reply_that_is_still_coming() {
+    let mut program = Program::start(|limits| limits.max_total_tokens = Some(100)).await;
+    let (stream, provider) = program.begun().await;
+    (0..50).for_each(|_| provider.unbounded_send(Ok(WORD)).unwrap());
+    assert!(answer(stream).await.contains("agentrun: "));
+    let outcome = program.exit(0).await;
+    assert_eq!((outcome.reason, outcome.blame), (agentrun_protocol::Reason::TokenLimit, Blame::Agent));
+}
+
+#[tokio::test]
+async fn a_reply_that_fills_the_window_reaches_the_program_as_it_came() {
+    let mut program = Program::start(|_| ()).await;
+    program.gateway.reply(whole(json!({"choices": [{"message": {"content": "So"}, "finish_reason": "model_length"}]})));
+    let told = program.ask().await;
+    assert!(told.starts_with("HTTP/1.1 200") && told.contains("model_length"), "{told}");
+    assert_eq!(program.exit(0).await.blame, Blame::Agent);
+}
+
+#[tokio::test]
 async fn a_rate_limit_is_waited_out_and_usage_is_counted_though_the_program_did_not_ask_for_it() {
     let mut program = Program::start(|_| ()).await;
     [error(429, "slow down", 1), prose("Hi")].into_iter().for_each(|reply| program.gateway.reply(reply));

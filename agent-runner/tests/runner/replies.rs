@@ -1,7 +1,12 @@
 //! Canned answers from a provider.
 
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 pub fn bash(command: &str) -> Response {
@@ -39,6 +44,17 @@ pub fn calls_ending(calls: &[Value], finish_reason: Option<&str>) -> Response {
 
 pub fn prose(text: &str) -> Response {
     stream(text.chars().map(|c| json!({"content": c})), Some("stop"))
+}
+
+/// One word, and then this delta for ever.
+pub fn endless(content: &'static str) -> Response {
+    let event =
+        |content| Ok::<_, Infallible>(format!("data: {}\n\n", json!({"choices": [{"delta": {"content": content}}]})));
+    let rest = stream::repeat(()).then(move |()| async move {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        event(content)
+    });
+    Body::from_stream(stream::iter([event("So")]).chain(rest)).into_response()
 }
 
 pub fn error(status: u16, message: &str, retry_after_ms: u64) -> Response {

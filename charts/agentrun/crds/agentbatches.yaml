@@ -656,8 +656,7 @@ spec:
                       contextTokens:
                         description: >-
                           The conversation counts as full at this many tokens. By default it is full when
-                          the server says so; set this for a server that drops old messages silently, as
-                          Ollama does.
+                          the server says so.
                         format: int32
                         maximum: 2147483647
                         type: integer
@@ -1893,8 +1892,7 @@ spec:
                               contextTokens:
                                 description: >-
                                   The conversation counts as full at this many tokens. By default it is full when
-                                  the server says so; set this for a server that drops old messages silently, as
-                                  Ollama does.
+                                  the server says so.
                                 format: int32
                                 maximum: 2147483647
                                 type: integer

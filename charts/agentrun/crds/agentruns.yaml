@@ -707,8 +707,7 @@ spec:
                   contextTokens:
                     description: >-
                       The conversation counts as full at this many tokens. By default it is full when
-                      the server says so; set this for a server that drops old messages silently, as
-                      Ollama does.
+                      the server says so.
                     format: int32
                     maximum: 2147483647
                     minimum: 256.0
@@ -2362,8 +2361,7 @@ spec:
                           contextTokens:
                             description: >-
                               The conversation counts as full at this many tokens. By default it is full when
-                              the server says so; set this for a server that drops old messages silently, as
-                              Ollama does.
+                              the server says so.
                             format: int32
                             maximum: 2147483647
                             minimum: 256.0

@@ -65,6 +65,11 @@ fn a_count_that_is_missing_or_never_changes_is_no_sign() {
     }
 }
 
+#[test]
+fn no_check_is_like_another_which_a_server_may_have_cached() {
+    assert_ne!(crate::model::window::padded(&task()), crate::model::window::padded(&task()));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
 
