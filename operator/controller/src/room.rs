@@ -4,24 +4,22 @@
 //! that come from elsewhere, and runs that we are about to make.
 
 use agentrun_crds::{AgentRun, Reason, Resolved};
-use serde::Serialize;
 use serde_json::json;
 
 use crate::context::Hindrance;
 
 /// The policy's figure. It leaves 256 KiB, of which the start of an answer alone may take 96.
-const MAX_BYTES: usize = 1280 << 10;
+pub const MAX_BYTES: usize = 1280 << 10;
 /// So that a run which the policy has let in also fits with ordinary settings.
 const SETTINGS_BYTES: usize = 32 << 10;
 
-/// The API server writes JSON as Go does, with six bytes for each of these characters.
-pub fn stored_bytes(value: &impl Serialize) -> usize {
-    let text = json!(value).to_string();
+/// Of this JSON. The API server writes it as Go does, with six bytes for each of these characters.
+pub fn stored_bytes(text: &str) -> usize {
     text.len() + 5 * text.matches(['<', '>', '&']).count() + 3 * text.matches(['\u{2028}', '\u{2029}']).count()
 }
 
 pub fn check(run: &AgentRun, resolved: Option<&Resolved>) -> Result<(), Hindrance> {
-    let bytes = stored_bytes(&(&run.spec, &run.metadata.annotations, &run.metadata.labels, resolved));
+    let bytes = stored_bytes(&json!([run.spec, run.metadata.annotations, run.metadata.labels, resolved]).to_string());
     if bytes <= MAX_BYTES + resolved.map_or(0, |_| SETTINGS_BYTES) {
         return Ok(());
     }

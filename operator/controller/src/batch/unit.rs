@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::quota;
-use crate::{resolve, score, store};
+use crate::{resolve, room, score, store};
 
 /// The API server takes 1.5 MiB, status included.
 const MAX_SPEC_BYTES: usize = 1 << 20;
@@ -51,10 +51,11 @@ impl Recipe {
 
     pub fn spec(&self, item: &Item, sample: usize, variant: usize) -> Result<(AgentRunSpec, Option<Files>), Error> {
         let rendered = self.render(item, sample, variant)?;
-        if rendered.to_string().len() > MAX_SPEC_BYTES {
+        let text = rendered.to_string();
+        if text.len() > MAX_SPEC_BYTES || room::stored_bytes(&text) > room::MAX_BYTES {
             return Err(Error::at(
                 item.row,
-                "its run would be larger than 1 MiB. Pass long text as files, with filesField",
+                "its run would be larger than 1 MiB as it is stored. Pass long text as files, with filesField",
             ));
         }
         let mut spec: AgentRunSpec = serde_json::from_value(rendered)

@@ -4,16 +4,15 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use agentrun_batch::log::{Fault, ItemResult, Plan};
-use agentrun_crds::{AgentRun, Cause, Reason, labels};
+use agentrun_crds::{Cause, Reason, labels};
 use agentrun_protocol::layout;
-use agentrun_service::status::has_code;
 use kube::ResourceExt;
 
 use super::{CACHE_LAG, CONCURRENT_WRITES, Pass, about, waits_for_quota};
 use crate::batch::unit::Recipe;
 use crate::batch::{decide, quota};
-use crate::child::Parent;
-use crate::context::{Hindrance, post_params};
+use crate::child::{self, Parent};
+use crate::context::Hindrance;
 use crate::store::Store;
 
 const STARTS_IN_A_PASS: usize = 500;
@@ -87,12 +86,6 @@ impl Pass<'_> {
         run.annotations_mut()
             .extend((recipe.children > 0).then(|| (labels::CHILDREN.into(), recipe.children.to_string())));
         run.annotations_mut().extend((!supplied.is_empty()).then(|| (labels::SUPPLIED.into(), supplied.join(","))));
-        match self.context.api::<AgentRun>(&self.parent.namespace).create(&post_params(), &run).await {
-            Err(error) if has_code(&error, 422) => {
-                Err(Hindrance::refusal("AgentRun", error).with_reason(Reason::InvalidSpec))
-            }
-            Err(error) if !has_code(&error, 409) => Err(Hindrance::refusal("AgentRun", error)),
-            _ => Ok(()),
-        }
+        child::create(self.context, &run).await.map(drop)
     }
 }
