@@ -49,11 +49,8 @@ fn line(text: &str, max_chars: usize) -> String {
     text::one_line(text, usize::MAX).chars().take(max_chars).collect()
 }
 
-/// Windows saves UTF-16 with a BOM, or else single bytes that agree with Latin-1 on letters.
 fn decode(bytes: &[u8]) -> String {
-    let bytes = text::as_utf8(bytes);
-    let chunks = bytes.utf8_chunks();
-    chunks.flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(|b| char::from(*b)))).collect()
+    String::from_utf8_lossy(&text::as_utf8(bytes)).into_owned()
 }
 
 /// For front matter that isn't YAML, most often because of a colon: all after the key, and the indented lines below.
@@ -92,8 +89,7 @@ mod tests {
             described("'Use when: a café asks'\nallowed-tools: a: b"),
         ];
         let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let latin1 = CLEAN.chars().map(|c| u8::try_from(c).unwrap()).collect();
-        for bytes in texts.map(String::into_bytes).into_iter().chain([utf16, latin1]) {
+        for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
             assert_eq!(Manifest::parse(&bytes), expected, "{}", bytes.escape_ascii());
         }
     }

@@ -66,6 +66,8 @@ struct Outline {
     tables: Vec<String>,
     other_lists: usize,
     has_usual_field: bool,
+    /// One that a wrapper is unlikely to have too.
+    has_usual_field_but_id: bool,
     /// It takes several lines, and so is not JSON Lines.
     is_spread: bool,
 }
@@ -82,6 +84,7 @@ impl Outline {
             self.is_spread |= self.members == 0 && scanner.line > first_line;
             // Among many ids, one may happen to be such a word.
             self.has_usual_field |= is_usual_field(&key) && (self.objects < 2 || self.objects < self.members);
+            self.has_usual_field_but_id |= is_usual_field(&key) && !key.eq_ignore_ascii_case("id");
             self.members += 1;
             let is_object = scanner.peek()? == Some(b'{');
             self.objects += usize::from(is_object);
@@ -107,6 +110,8 @@ impl Outline {
             "it is one object with a member for each column. Save an object for each row, as pandas does with \
              orient=\"records\". {ONE_ITEM}"
         ));
+        let is_usual_list = |name: &String| LIST_NAMES.split(' ').any(|usual| name.eq_ignore_ascii_case(usual));
+        let may_wrap = self.tables.iter().any(is_usual_list) && (self.is_spread || !self.has_usual_field_but_id);
         let all_objects = self.objects == self.members;
         match (&self.fields[..], &self.tables[..]) {
             ([first, second], _) if all_objects && first.iter().any(|name| second.binary_search(name).is_ok()) => {
@@ -120,8 +125,8 @@ impl Outline {
                 Ok(if self.is_spread { Shape::Keyed } else { Shape::Rows })
             }
             _ if self.members > 1 && self.other_lists == self.members => Err(by_column),
-            (_, tables) if tables.is_empty() || self.has_usual_field => Ok(Shape::Rows),
-            (_, [name]) if self.members == 1 || LIST_NAMES.split(' ').any(|usual| name.eq_ignore_ascii_case(usual)) => {
+            (_, tables) if tables.is_empty() || (self.has_usual_field && !may_wrap) => Ok(Shape::Rows),
+            (_, [name]) if !self.has_usual_field && (self.members == 1 || is_usual_list(name)) => {
                 Ok(Shape::Wrapped(name.clone()))
             }
             (_, tables) => Err(several_lists(tables)),

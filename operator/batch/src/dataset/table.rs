@@ -79,11 +79,12 @@ impl<R: Read> Table<R> {
     }
 }
 
-/// A label such as `Total`, and otherwise only figures.
+/// A label such as `Total`, with only figures or with a gap where the question would be.
 fn is_total(cells: &[String]) -> bool {
     let mut words = cells.iter().filter(|cell| cell.contains(char::is_alphabetic));
     let is_label = |cell: &String| TOTALS.iter().any(|it| cell.trim_matches([' ', ':']).eq_ignore_ascii_case(it));
-    cells.len() > 1 && words.next().is_some_and(is_label) && words.next().is_none()
+    let has_gap = cells.iter().any(|cell| cell.trim().is_empty());
+    cells.len() > 1 && words.next().is_some_and(is_label) && (has_gap || words.next().is_none())
 }
 
 fn fields(names: &[String], cells: Vec<String>) -> Result<Value, String> {

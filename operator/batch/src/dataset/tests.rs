@@ -44,6 +44,8 @@ fn a_fault_is_named_with_its_row() {
         (b"\nTowns\nParis, France\nRome, Italy", "row 2: it does not name every column"),
         (b"id,q,n\na,x,1\n\nTOTAL:,,1\n,,\n", "row 4: it looks like the sheet's total"),
         (br#"{"train": [{"q": 1}], "test": [{"q": 2}]}"#, r#"it is one object with rows under ["train", "test"]"#),
+        (br#"{"id": "set", "data": [{"q": 1}]}"#, r#"it is one object with rows under ["data"]"#),
+        (b"id,q,n\na,x,1\nTotal,,1 question", "row 3: it looks like the sheet's total"),
         (br#"{"v": 1, "quiz": [{"q": 1}]}"#, r#"it is one object with rows under ["quiz"]"#),
         (br#"{"q": {"0": "x", "1": "y"}, "a": {"0": 1, "1": 2}}"#, "it is one object with a member for each column"),
         (br#"{"q": ["x", "y"], "a": [1, 2]}"#, "it is one object with a member for each column"),

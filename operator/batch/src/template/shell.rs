@@ -199,6 +199,11 @@ fn keeps_text(words: &[&str]) -> bool {
     if inline.iter().any(|(at, _)| varies(&words[*at])) || program.starts_with(HOLE) {
         return false;
     }
+    // What follows `--` or `run` may be a command of its own.
+    let inner = arguments.windows(2).position(|two| matches!(two[0], "--" | "run") && is_interpreter(two[1]));
+    if let Some(at) = inner {
+        return keeps_text(&arguments[at + 1..]);
+    }
     match *program {
         "let" | "declare" | "typeset" => false,
         "eval" | "trap" | "alias" => !arguments.iter().any(varies),

@@ -104,6 +104,7 @@ fn text_that_would_be_evaluated_is_refused_with_the_safe_form() {
         "cat <<'EOF'\n@\nEOF",
         "python3 - <<EOF\nprint('@')\nEOF",
         "echo echo @ | sh",
+        "echo @ | uv run python",
         "source <(echo @)",
         "bash -c 'echo @'",
         "$SHELL -c 'echo @'",
