@@ -26,8 +26,9 @@ pub fn rows<'a>(source: impl Read + 'a) -> Result<Rows<'a>, Error> {
         return Err(Error(
             "it is a workbook, or packed with something other than gzip. Save it as CSV UTF-8, or unpack it".into(),
         ));
-    } else if start.contains(&0) {
-        return Err(Error(NOT_UTF8.into()));
+    } else if let Some(at) = start.iter().position(|byte| *byte == 0) {
+        let line = start[..at].split(|byte| *byte == b'\n').count();
+        return Err(Error(format!("{NOT_UTF8}. Line {line} holds a NUL byte")));
     }
     let (start, text) = (String::from_utf8_lossy(&start), Checked { text, bytes: 0 });
     if is_json(start.trim_start_matches('\u{feff}')) {
