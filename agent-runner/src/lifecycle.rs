@@ -25,10 +25,10 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// The kubelet keeps 4 KiB of a termination message.
 const MAX_CAUSE_BYTES: usize = 2048;
 
-/// Only the runner knows whether there was any code in the sandbox that could have brought it down.
+/// The executor was lost with code in the sandbox that could have brought it down, which only the runner knows.
 #[derive(Debug, thiserror::Error)]
-#[error("the agent's code had run")]
-struct InUse;
+#[error(transparent)]
+struct InUse(Error);
 
 pub fn main() -> ExitCode {
     // Every task runs on this thread, so all their logs fall within the span.
@@ -100,7 +100,7 @@ async fn attempt(span: &Span) -> Result<()> {
             flush_before_exit(&journal).await;
             let in_use =
                 cause.is::<sandbox::Lost>() && journal.conversation().progress().acted && faults.standing().is_none();
-            return Err(if in_use { cause.context(InUse) } else { cause });
+            return Err(if in_use { InUse(cause).into() } else { cause });
         }
     };
 

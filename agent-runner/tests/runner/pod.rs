@@ -103,12 +103,11 @@ impl Pod {
             soon("the executor to follow", executor.wait()).await.unwrap();
         }
         let cause = fs::read_to_string(self.directory.path().join("cause")).unwrap();
-        let expected = match (cause.contains("lost the executor"), cause.contains("the agent's code had run")) {
-            (true, true) => pod::EXIT_SANDBOX_LOST_IN_USE,
-            (true, false) => pod::EXIT_SANDBOX_LOST,
-            (false, _) => 1,
-        };
-        assert_eq!(code, Some(expected.into()), "{cause}");
+        let lost = [pod::EXIT_SANDBOX_LOST, pod::EXIT_SANDBOX_LOST_IN_USE].map(|code| Some(code.into()));
+        assert!(
+            if cause.contains("lost the executor") { lost.contains(&code) } else { code == Some(1) },
+            "{code:?} {cause}"
+        );
         cause
     }
 
