@@ -96,6 +96,7 @@ async fn ctrl_c_stops_only_a_batch_that_the_command_started_and_says_how_to_resu
         assert_contains(&finish(owner, 1).await.err, &format!("kubectl agentrun resume {scope} abatch/held"));
         t.release("m", 0).await;
         user.ok("resume abatch/held", &[]).await;
+        assert_contains(&user.ok("logs -f abatch/held --item a", &[]).await.err, "scored 1 (passed)");
         assert_contains(&user.ok("logs -f abatch/held", &[]).await.out, "default  2     0        1.000");
         user.ok("run -f held.yaml --require-pass", &[]).await;
     })

@@ -1,6 +1,7 @@
 //! A batch's results, and the runs behind them, which the cluster no longer has.
 
 use agentrun_batch::dataset::Item;
+use agentrun_batch::ledger::Ledger;
 use agentrun_batch::log::{Entry, ItemResult, Plan};
 use agentrun_batch::template;
 use agentrun_crds::{AgentBatch, AgentRun, Phase, Reason};
@@ -19,8 +20,8 @@ pub struct Batch {
     /// The latest try of each unit that has ended, in the dataset's order.
     pub results: Vec<ItemResult>,
     gateway: Gateway,
-    /// How many of the log's records have been read.
-    records: usize,
+    /// Of the records that have been read.
+    ledger: Ledger,
 }
 
 /// Which of a batch's runs is meant.
@@ -84,21 +85,21 @@ impl Batch {
 
     pub async fn of(cluster: &Cluster, object: AgentBatch) -> Result<Self> {
         let gateway = Gateway::of_batch(cluster, &object)?;
-        let mut batch = Self { object, plan: Plan::default(), results: Vec::new(), gateway, records: 0 };
+        let mut batch = Self { object, plan: Plan::default(), results: Vec::new(), gateway, ledger: Ledger::default() };
         batch.catch_up(|_| Ok(())).await?;
-        ensure!(batch.records > 0, "{} has no results. {}", batch.object.name_any(), state(&batch.object));
+        ensure!(batch.ledger.plan.is_some(), "{} has no results. {}", batch.object.name_any(), state(&batch.object));
         Ok(batch)
     }
 
     /// Reads the rest of the log, and shows `each` every new result.
     pub async fn catch_up(&mut self, mut each: impl FnMut(&ItemResult) -> Result<()>) -> Result<()> {
         loop {
-            let page = self.gateway.log_page(self.records).await?;
+            let page = self.gateway.log_page(self.ledger.records.try_into()?).await?;
             if page.is_empty() {
                 return Ok(());
             }
-            self.records += page.len();
             for entry in page {
+                self.ledger.apply(&entry);
                 match entry {
                     Entry::Plan(plan) => self.plan = plan,
                     Entry::Results(some) => {
@@ -114,6 +115,12 @@ impl Batch {
                 }
             }
         }
+    }
+
+    /// Whether the result is an error that a retry is about to replace.
+    pub fn is_retried(&self, result: &ItemResult) -> bool {
+        let is_due = self.object.spec.retries.unwrap_or(0).unsigned_abs() > self.ledger.round;
+        result.fault.is_some() && (is_due || self.ledger.unit(result.unit).is_some_and(|unit| unit.ended.is_none()))
     }
 
     /// Where the journal is of a run that has no result yet.

@@ -49,18 +49,23 @@ pub async fn steps(
     mut each: impl FnMut(Entry) -> Result<()>,
 ) -> Result<AgentRun> {
     let unit = selector.unit(&batch.plan, &batch.items().await?)?;
-    let (mut name, mut from) = (None, 0);
+    let latest = |batch: &Batch| batch.results.iter().find(|result| result.unit == unit).cloned();
+    let (mut live, mut shown, mut from) = (None, String::new(), 0);
     let look = async |batch: &mut Batch| {
         batch.catch_up(|_| Ok(())).await?;
-        let result = batch.results.iter().find(|result| result.unit == unit).cloned();
-        if name.is_none() && result.is_none() {
-            name = live_run(cluster, &batch.object, unit).await;
+        let result = latest(batch).filter(|result| !batch.is_retried(result));
+        // A retry's run has a name of its own.
+        if result.is_none() && (live.is_none() || live == latest(batch).map(|errored| errored.run)) {
+            live = live_run(cluster, &batch.object, unit).await;
         }
-        let data = match (&result, &name) {
-            (Some(result), _) => batch.data_of(result)?,
-            (None, Some(name)) => batch.journal_of(name),
+        let (name, data) = match (&result, &live) {
+            (Some(result), _) => (&result.run, batch.data_of(result)?),
+            (None, Some(name)) => (name, batch.journal_of(name)),
             (None, None) => return Ok(None),
         };
+        if *name != shown {
+            (shown, from) = (name.clone(), 0);
+        }
         loop {
             let page = data.page(from, false).await?;
             if page.is_empty() {
@@ -70,7 +75,8 @@ pub async fn steps(
             page.into_iter().flat_map(|record| record.entries).try_for_each(&mut each)?;
         }
     };
-    let result = poll(cluster, &mut batch, look).await?.context("the batch ended without that run")?;
+    let result = poll(cluster, &mut batch, look).await?.or_else(|| latest(&batch));
+    let result = result.context("the batch ended without that run")?;
     batch.run_of(&result).await
 }
 
