@@ -42,7 +42,8 @@ async fn what_leaves_no_room_for_a_status_is_refused_and_the_largest_run_ends() 
         let run = t.ends("largest", Phase::Succeeded, "Answered").await;
         assert_eq!(run.state().score.as_deref(), Some("0"));
 
-        let heavy = json!({"spec": {"baseUrl": "http://model", "caBundle": "a".repeat(300 << 10)}});
+        let bundle = format!("-----BEGIN CERTIFICATE-----{}", "a".repeat(250 << 10));
+        let heavy = json!({"spec": {"baseUrl": "https://model", "caBundle": bundle}});
         t.create::<ModelEndpoint>("heavy", heavy).await;
         let model = json!({"model": {"baseUrl": null, "endpointRef": {"name": "heavy"}}});
         t.run("resolved", merged(carrying("a", 1270), model)).await;
