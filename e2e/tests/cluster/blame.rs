@@ -10,8 +10,6 @@ use serde_json::{Value, json};
 
 use crate::harness::{Test, merged, setting, test};
 
-/// With this, the executor looks for its runner in the wrong place and gives up.
-const NO_EXECUTOR: &str = "AGENTRUN_SOCKET";
 /// Makes a call with the fields and the timeout that it is given, and guesses whatever comes of it.
 const CALLER: &str = r#"
 import json, os, sys, urllib.request
@@ -63,8 +61,7 @@ async fn cancel(t: &Test, name: &str) {
 #[tokio::test]
 async fn no_fault_of_a_loop_or_a_plain_run_is_scored() {
     test(async |t| {
-        let no_executor = json!({"sandbox": {"env": [{"name": NO_EXECUTOR, "value": "elsewhere"}]}});
-        t.scripted("no-executor", [bash("true")], scored(no_executor)).await;
+        t.scripted("no-executor", [bash("true").held()], scored(json!({}))).await;
         // No archive can hold a path this long.
         let deep = "cd output; for i in $(seq 30); do mkdir $(printf %0200d 0) && cd -P 0* || break; done; touch end";
         t.scripted("no-outputs", [bash(deep)], scored(json!({"limits": {"maxSteps": 1}}))).await;
@@ -77,6 +74,9 @@ async fn no_fault_of_a_loop_or_a_plain_run_is_scored() {
         let needs = json!({"inputs": [{"fromRun": {"name": "plain-refused"}}]});
         t.scripted("no-input", [submit("42")], scored(needs)).await;
         cancel(t, "plain-cancelled").await;
+        // The executor dies before the agent has run anything. That takes kubectl's own process along.
+        let pod = t.until_reason("no-executor", "Working").await.status.unwrap().pod_name.unwrap();
+        drop(t.try_kubectl(&["exec", &pod, "--container", "sandbox", "--", "kill", "-9", "1"], "").await);
         unscored(
             t,
             &[
