@@ -22,6 +22,7 @@ pub enum Subject {
     Messages(u64),
     AnyCall,
     Host(String, u16),
+    /// Nothing puts it right.
     Untracked,
 }
 

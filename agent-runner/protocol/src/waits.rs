@@ -14,6 +14,8 @@ pub struct Waits {
 struct Tally {
     open: usize,
     since: Option<Instant>,
+    /// The waits that are over, in order and apart. One that is found out late may take in some of them.
+    spans: Vec<(Instant, Instant)>,
     past: Duration,
 }
 
@@ -45,7 +47,12 @@ impl Waits {
     pub fn begin_at(&self, start: Instant) -> Wait {
         let mut tally = self.tally();
         tally.open += 1;
-        tally.since.get_or_insert(start);
+        let mut since = tally.since.map_or(start, |since| since.min(start));
+        while let Some((from, to)) = tally.spans.pop_if(|(_, to)| *to > since) {
+            tally.past -= to - from;
+            since = since.min(from);
+        }
+        tally.since = Some(since);
         Wait { of: self.clone(), _of_whole: self.whole.as_ref().map(|whole| Box::new(whole.begin_at(start))) }
     }
 
@@ -62,7 +69,24 @@ impl Drop for Wait {
         if tally.open == 0
             && let Some(since) = tally.since.take()
         {
-            tally.past += since.elapsed();
+            let now = Instant::now();
+            tally.past += now - since;
+            tally.spans.push((since, now));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_that_are_found_out_late_still_count_once_where_they_overlap() {
+        let (whole, now) = (Waits::default(), Instant::now());
+        let ago = |seconds| now.checked_sub(Duration::from_secs(seconds)).unwrap();
+        for seconds in [1, 3, 2, 3] {
+            drop(whole.part().begin_at(ago(seconds)));
+        }
+        assert!((Duration::from_secs(3)..=ago(3).elapsed()).contains(&whole.total()));
     }
 }

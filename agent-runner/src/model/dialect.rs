@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use agentrun_protocol::assignment::{Model, Protocol, Vendor};
+use agentrun_protocol::message::Task;
 use serde_json::{Map, Value};
 
+use super::reply::BYTES_PER_TOKEN;
 use super::words::Words;
 use super::{Error, json};
 use crate::conversation::Turn;
@@ -56,6 +58,9 @@ pub struct Dialect {
     thinking_budget: u64,
     turns: usize,
 }
+
+/// A server that counts the cap against its window says so in one of these.
+const CAP_WORDS: [&str; 4] = [MAX_TOKENS, "new_tokens", "completion", "output"];
 
 impl Dialect {
     pub fn new(model: &Model) -> Self {
@@ -116,6 +121,20 @@ impl Dialect {
         self.learn_of_history(error, model, turns).or_else(|| self.learn_of_parameters(error, model, turns))
     }
 
+    /// For a task that is refused with no history: if the cap takes more of the window than the task does, the setting
+    /// is wrong, and every task would meet the same end.
+    pub fn blame_cap(&self, error: Error, task: &Task) -> Error {
+        let tokens = ((task.system.len() + task.user.len()) / BYTES_PER_TOKEN) as u64;
+        match (error, self.cap) {
+            (Error::ContextFull(words), Some(cap))
+                if cap > tokens && CAP_WORDS.iter().any(|word| words.to_lowercase().contains(word)) =>
+            {
+                Error::Permanent(format!("a reply of {cap} tokens doesn't fit. Lower model.maxOutputTokens: {words}"))
+            }
+            (error, _) => error,
+        }
+    }
+
     /// A proxy may pass these refusals on as a fault of its own.
     fn learn_of_history(&mut self, error: &Error, model: &Model, turns: &[Turn]) -> Option<&'static str> {
         let (Error::Permanent(message) | Error::Transient { message, throttled: false, .. }) = error else {
@@ -147,9 +166,7 @@ impl Dialect {
         });
         let shown_images: Vec<_> = shown_images.filter(|id| !self.refused_images.contains(*id)).cloned().collect();
         match error {
-            Error::ContextFull(_) | Error::TooLarge(_) if says(&[MAX_TOKENS, "new_tokens", "completion", "output"]) => {
-                self.halve_cap()
-            }
+            Error::ContextFull(_) | Error::TooLarge(_) if says(&CAP_WORDS) => self.halve_cap(),
             // llama.cpp refuses images with status 500.
             Error::Permanent(_) | Error::Transient { throttled: false, .. }
                 if model.vision.is_none()

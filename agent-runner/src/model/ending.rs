@@ -7,7 +7,7 @@ use super::words::{Excess, Words};
 
 const MAX_REASON_BYTES: usize = 200;
 /// With these, a provider that a proxy says has finished has not.
-const FAULTS: [&str; 4] = ["error", "timeout", "abort", "fail"];
+const FAULTS: [&str; 9] = ["error", "timeout", "abort", "fail", "cancel", "other", "insufficient", "overload", "busy"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -44,12 +44,23 @@ pub fn read(reason: &str) -> Result<Ending, Error> {
 
 /// A proxy maps the provider's `native` reason to one of its own, and one that it doesn't know to `stop`.
 pub fn behind_proxy(reason: &str, native: Option<&str>) -> Result<Ending, Error> {
-    let Some(native) = native.filter(|native| !native.is_empty()) else { return read(reason) };
-    match read(native) {
-        // The proxy knows more providers' words for a good ending than we do.
-        Err(Error::Transient { .. }) if !FAULTS.iter().any(|word| native.to_lowercase().contains(word)) => read(reason),
-        Ok(Ending::Whole) => read(reason),
-        Ok(cut) => read(reason).and(Ok(cut)),
-        Err(error) => Err(error),
+    // The proxy knows more providers' words for a good ending than we do.
+    let Some(native) = native.filter(|native| is_known_bad(native)) else { return read(reason) };
+    let cut = read(native)?;
+    read(reason).and(Ok(cut))
+}
+
+/// Takes a stream's next reason. A proxy may close with `stop` after the provider's own, which then stands.
+pub fn update(so_far: &mut Option<String>, next: Option<String>) {
+    if next.is_some() && !so_far.as_deref().is_some_and(is_known_bad) {
+        *so_far = next;
+    }
+}
+
+fn is_known_bad(reason: &str) -> bool {
+    match read(reason) {
+        Ok(ending) => ending != Ending::Whole,
+        Err(Error::Transient { .. }) => FAULTS.iter().any(|word| reason.to_lowercase().contains(word)),
+        Err(_) => true,
     }
 }

@@ -121,6 +121,7 @@ impl<'a> Session<'a> {
                 tracing::warn!(%error, change, "changing the model request");
                 continue;
             }
+            let error = if turns.is_empty() { self.dialect.blame_cap(error, task) } else { error };
             let _lost = self.client.waits.begin_at(start);
             let passing = Error::transient(error.to_string());
             let delay = patience.after(error)?;
@@ -152,9 +153,7 @@ impl<'a> Session<'a> {
         let counted = answer.reply.usage.input_tokens;
         reply::meter(&mut answer.reply, request, prompt_tokens);
         bill.answered(&answer.reply);
-        if answer.is_unexplained && request.dialect.cap.is_none_or(|cap| answer.reply.usage.output_tokens < cap) {
-            return Err(Error::transient("the provider left the reply incomplete, and did not say why"));
-        }
+        answer.check_cut(request.dialect.cap)?;
         Ok((answer, counted))
     }
 }

@@ -32,6 +32,16 @@ pub struct Answer {
     pub is_ollamas: bool,
 }
 
+impl Answer {
+    /// Only the cap on its tokens explains a reply that is incomplete for no stated reason.
+    pub fn check_cut(&self, cap: Option<u64>) -> Result<(), Error> {
+        if self.is_unexplained && cap.is_none_or(|cap| self.reply.usage.output_tokens < cap) {
+            return Err(Error::transient("the provider left the reply incomplete, and did not say why"));
+        }
+        Ok(())
+    }
+}
+
 /// How much of a reply has come. Keep-alives and empty deltas add nothing to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Written {

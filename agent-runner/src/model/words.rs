@@ -35,7 +35,10 @@ senses! {
         | "malformed (function|tool) (call|use)|(failed to parse|error parsing) (the )?(tool|function) call";
 
     RATE = r"rate limit\w*|per (second|min|minute|hour|day)|i?tp[md]|throttl\w+|too many requests|resource exhausted";
-    ACCOUNT = "quota|tier|plan|account|organi[sz]ation|credits?|subscription|daily|monthly|tokens limit reached";
+    ACCOUNT = "quota|tier|plan|account|organi[sz]ation|credits?|subscription|daily|weekly|monthly|tokens limit reached"
+        | r"(this|your|api|virtual) key|(proxy|gateway) (s )?(max\w*|limit)";
+    /// The server lacks room just now, whatever it says of tokens.
+    PASSING = r"please wait|(try again|retry) (later|shortly|in \d+\w*)|out of memory";
     /// Anything else that can be too long or exceed a limit.
     OTHER_THING = r"images?|tools?|functions?|schema|names?|ids?|keys?|stop|files?|strings?|cach\w+|cancell?ed"
         | "input (should|validation)";
@@ -50,7 +53,8 @@ senses! {
         | r"(exceed\w*|max|maximum|range of) (\w+ )?(context|prompt|input|message) (length|size|window|tokens?)"
         | "context ((length|window|limit) )?(is |was )?(full|reached|of only)|reduce the length of"
         | "(inputs?|prompt) ~ must (be|have) (less than|fewer than|at most)"
-        | "too many (input|prompt) tokens";
+        | r"too many (input|prompt) tokens|(prompts?|inputs?) (is|has|contains) \d+ tokens ~ (limit|max\w*)"
+        | r"(supports?|accepts?|allows?) ~ \d+ (input|prompt|context) tokens";
     /// It is about the conversation only if nothing else is named that counts tokens.
     TOKEN_OVERFLOW = r"(tokens|token (count|limit)) ~ (exceed\w*|too (long|large))|too many (total )?tokens"
         | r"exceed\w* ~ (token limit|tokens)|sequence length ~ (exceed\w*|(longer|greater) than)";
@@ -148,11 +152,16 @@ impl Words {
         if says(&RATE) || (status == 429 && !says(&WINDOW)) {
             return (says(&TOO_LARGE) || self.asks_for_more_than_the_limit()).then_some(Excess::Other);
         }
+        let names_window = says(&WINDOW) || WINDOW_CODE.is_match(&self.codes);
+        if !names_window && (says(&PASSING) || self.say_busy(status)) {
+            return None;
+        }
+        let is_accounts = ACCOUNT.is_match(&self.all) || (matches!(status, 401 | 403) && !names_window);
         let is_about_size = !says(&TIME) && (says(&CONVERSATION) || !says(&CAP));
         let overflows = WINDOW_CODE.is_match(&self.codes)
-            || (is_about_size && (says(&OVERFLOW) || (says(&TOKEN_OVERFLOW) && !says(&ACCOUNT))));
+            || (is_about_size && (says(&OVERFLOW) || (says(&TOKEN_OVERFLOW) && !is_accounts)));
         let counts_bytes = (status == 413 || says(&BYTES)) && !says(&WINDOW) && !subjects.contains("token");
-        if overflows && !(says(&ACCOUNT) || status == 402 || counts_bytes) {
+        if overflows && !(is_accounts || status == 402 || counts_bytes) {
             return Some(Excess::Window);
         }
         (overflows || status == 413 || (is_about_size && (says(&TOO_LARGE) || says(&OVERSIZE))))

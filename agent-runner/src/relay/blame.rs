@@ -23,26 +23,33 @@ pub struct Account<'a> {
 
 impl Account<'_> {
     pub fn answered(&self) {
-        self.faults.answer(self.subject(), self.asked);
-        self.faults.answer(Subject::AnyCall, self.asked);
+        for subject in self.messages.map(Subject::Messages).into_iter().chain([Subject::AnyCall]) {
+            self.faults.answer(subject, self.asked);
+        }
     }
 
     /// The provider might have taken what the relay refused.
     pub fn refused(&self, why: &str, is_probe: bool) {
-        let weight = if is_probe { Weight::Nothing } else { Weight::Unscores };
-        self.faults.note(Fault { weight, ..self.fault(Blame::Platform, format!("The relay refused a call: {why}")) });
+        let fault = self.fault(Blame::Platform, format!("The relay refused a call: {why}"));
+        self.faults.note(match is_probe {
+            true => Fault { subject: Subject::AnyCall, weight: Weight::Nothing, ..fault },
+            false => Fault { weight: Weight::Unscores, ..fault },
+        });
     }
 
     /// `status` is that of the provider's answer, if it was an error.
-    pub fn failed(&self, error: &Error, status: Option<StatusCode>) {
-        let fault = self.fault(Blame::Provider, format!("A model call failed: {error}"));
+    pub fn failed(&self, error: &Error, status: Option<StatusCode>, is_left: bool) {
+        let mut fault = self.fault(Blame::Provider, format!("A model call failed: {error}"));
+        // A program that had hung up may have asked again long since.
+        if is_left {
+            fault.time = fault.time.min(self.asked + NOTICEABLE);
+        }
         match error {
             // The program keeps its own history, and has to keep it short.
             Error::ContextFull(_) => {}
-            // The request may be wrong, or the server may lack a feature. A program that adapts has got over it.
+            // The request may be wrong, or the server may lack a feature.
             Error::Permanent(_) if status.is_some_and(|status| REQUESTS_FAULT.contains(&status)) => {
-                let (subject, weight, blame) = (Subject::AnyCall, Weight::Unscores, Blame::Unknown);
-                self.faults.note(Fault { subject, weight, blame, reason: None, ..fault });
+                self.faults.note(Fault { weight: Weight::Unscores, blame: Blame::Unknown, reason: None, ..fault });
             }
             _ => self.faults.note(fault),
         }
@@ -64,12 +71,9 @@ impl Account<'_> {
         self.faults.note(Fault { time: self.asked + NOTICEABLE, ..fault });
     }
 
-    fn subject(&self) -> Subject {
-        self.messages.map_or(Subject::AnyCall, Subject::Messages)
-    }
-
     fn fault(&self, blame: Blame, message: String) -> Fault {
-        let (subject, time, reason) = (self.subject(), Instant::now(), Some(Reason::ModelError));
+        let subject = self.messages.map_or(Subject::Untracked, Subject::Messages);
+        let (time, reason) = (Instant::now(), Some(Reason::ModelError));
         Fault { subject, time, weight: Weight::Fails, blame, reason, message }
     }
 }

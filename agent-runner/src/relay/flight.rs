@@ -96,7 +96,7 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
                 Ok(_) => passing,
                 Err(last) => last,
             };
-            self.account.failed(&last, Some(response.status()));
+            self.account.failed(&last, Some(response.status()), self.is_left);
             self.record(None, Some(last.to_string()));
             drop(caller.send(for_good(response)));
             return Ok(());
@@ -143,12 +143,15 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
             let written = self.tap.written();
             let ready = self.tap.push(&frame.into_data().unwrap_or_default());
             self.tap.charge(&mut self.bill);
-            if self.tap.written() != written {
+            let has_grown = self.tap.written() != written;
+            if has_grown {
                 self.heard = Instant::now();
             }
             if let Some(open) = reader.as_ref().filter(|_| !ready.is_empty())
                 && open.send_timeout(ready, READER_PATIENCE).await.is_err()
             {
+                // Many programs stop reading once the words are over, and miss nothing by it.
+                self.is_left |= has_grown;
                 reader = None;
             }
         }
@@ -159,7 +162,9 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
             self.record(Some(ending.reply), Some("The run's limit stopped the reply.".into()));
             self.relay.limit.send_modify(|limit| *limit = limit.take().or(self.relay.meter.reached()));
         } else {
-            self.settle(ending.error.as_ref(), self.is_left || caller.as_ref().is_some_and(Caller::is_closed));
+            self.is_left |= caller.as_ref().is_some_and(Caller::is_closed)
+                || (ending.error.is_some() && reader.as_ref().is_some_and(mpsc::Sender::is_closed));
+            self.settle(ending.error.as_ref());
             self.record(Some(ending.reply), ending.error.map(|error| error.to_string()));
         }
         match (ending.rest, caller, reader) {
@@ -172,15 +177,15 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
 
     /// Accounts for a call that was paid for. A program that leaves a sound call that nothing held up has only
     /// itself to blame.
-    fn settle(&self, error: Option<&Error>, got_nothing: bool) {
+    fn settle(&self, error: Option<&Error>) {
         match error {
             Some(Error::ContextFull(_)) => {}
             Some(error) => {
                 self.sent.into_iter().for_each(|sent| drop(self.client.waits.begin_at(sent)));
-                self.account.failed(error, None);
+                self.account.failed(error, None, self.is_left);
                 self.relay.faults.waste(Blame::Provider);
             }
-            None if !got_nothing => self.account.answered(),
+            None if !self.is_left => self.account.answered(),
             None if self.held() < NOTICEABLE => {}
             None => {
                 self.account.given_up(self.held());

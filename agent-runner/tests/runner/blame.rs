@@ -33,6 +33,8 @@ async fn only_the_loops_own_endings_are_claimed_for_it() {
     };
     let no_prices: fn(&Gateway) = |gateway| gateway.control(|controls| controls.limits.max_cost_usd = Some(1.0));
     let cancelled: fn(&Gateway) = |gateway| gateway.control(|controls| controls.stop = Some(cancellation()));
+    let vast_cap: fn(&Gateway) = |gateway| gateway.agent(|agent| agent.model.max_output_tokens = Some(8192));
+    let no_room = error(400, "The maximum context length is 8192 tokens, and you requested 8192 in the completion", 0);
     let work = || bash("touch output/file");
     let cases = [
         (vec![submit("42")], nothing, Reason::Submitted, Blame::Agent),
@@ -41,6 +43,8 @@ async fn only_the_loops_own_endings_are_claimed_for_it() {
         (vec![work(), error(401, "no", 0)], nothing, Reason::ModelError, Blame::Provider),
         (vec![work(), full(), error(401, "no", 0), submit("42")], nothing, Reason::ModelError, Blame::Provider),
         (vec![work(), full(), error(400, "no", 0), submit("42")], nothing, Reason::ModelError, Blame::Provider),
+        (vec![no_room], vast_cap, Reason::ModelError, Blame::Provider),
+        (vec![full()], vast_cap, Reason::ContextFull, Blame::Agent),
         (vec![], no_input, Reason::InputFailed, Blame::Unknown),
         (vec![work()], no_prices, Reason::CostLimit, Blame::User),
         (vec![], cancelled, Reason::Cancelled, Blame::User),

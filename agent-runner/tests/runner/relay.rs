@@ -230,10 +230,12 @@ async fn a_program_is_not_blamed_for_the_providers_fault_whatever_its_exit_code(
 #[tokio::test]
 async fn a_fault_stands_until_the_same_messages_are_answered() {
     let novel = question().replace("\"model\"", "\"next_years_field\"");
-    for (failed, blame) in [(question(), Blame::Provider), (novel, Blame::Platform)] {
+    for (failed, status, blame) in
+        [(question(), 401, Blame::Provider), (question(), 400, Blame::Unknown), (novel, 0, Blame::Platform)]
+    {
         for (next, blame) in [(question(), Blame::Agent), (question().replace("Well?", "And now?"), blame)] {
             let mut program = Program::start(|_| ()).await;
-            (failed == question()).then(|| program.gateway.reply(error(401, "no", 0)));
+            (status > 0).then(|| program.gateway.reply(error(status, "no", 0)));
             assert!(answer(program.send(PATH, &failed).await).await.starts_with("HTTP/1.1 40"));
             program.gateway.reply(prose("Hi"));
             assert!(answer(program.send(PATH, &next).await).await.contains("[DONE]"));
@@ -243,9 +245,11 @@ async fn a_fault_stands_until_the_same_messages_are_answered() {
 }
 
 #[tokio::test]
-async fn a_refusal_outlasts_a_deadline_and_a_probe_spoils_no_success() {
+async fn a_refusal_outlasts_other_calls_and_a_deadline_and_a_probe_spoils_no_success() {
     let mut program = Program::start(|_| ()).await;
-    answer(program.send("/v1/responses", "{}").await).await;
+    answer(program.send("/v1/embeddings", "{}").await).await;
+    program.gateway.reply(prose("Hi"));
+    program.ask().await;
     program.gateway.control(|controls| controls.limits.deadline = Some(jiff::Timestamp::now()));
     program.pod.ends().await;
     assert_eq!(ending(program.gateway.outcome().unwrap()), ("ModelError".into(), Blame::Platform));

@@ -88,10 +88,10 @@ impl Stream {
         }
     }
 
-    fn stop(&mut self, ending: &Value, counts: &Value) {
-        if let Some(reason) = ending["stop_reason"].as_str() {
-            self.stop_reason = Some(reason.into());
-            self.explanation = string(&ending["stop_details"]["explanation"]).into();
+    fn stop(&mut self, delta: &Value, counts: &Value) {
+        if let Some(reason) = delta["stop_reason"].as_str() {
+            ending::update(&mut self.stop_reason, Some(reason.into()));
+            self.explanation = string(&delta["stop_details"]["explanation"]).into();
         }
         self.count(counts);
     }

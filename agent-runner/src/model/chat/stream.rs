@@ -90,10 +90,10 @@ impl Decoder for Stream {
             if let Some(delta) = choice.delta.or(choice.message) {
                 self.add(delta)?;
             }
-            self.finish_reason = present(choice.finish_reason).or(self.finish_reason.take());
+            ending::update(&mut self.finish_reason, present(choice.finish_reason));
             let native = choice.native_finish_reason.as_ref();
             let native = native.or_else(|| choice.provider_specific_fields.as_ref()?.get("native_finish_reason"));
-            self.native_reason = native.and_then(Value::as_str).map(Into::into).or(self.native_reason.take());
+            ending::update(&mut self.native_reason, native.and_then(Value::as_str).map(Into::into));
         }
         Ok(false)
     }

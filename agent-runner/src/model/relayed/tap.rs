@@ -43,6 +43,7 @@ pub struct Tap<'a> {
     model: &'a Model,
     reader: Box<dyn Reader>,
     estimated_input_tokens: u64,
+    cap: u64,
     hides_usage: bool,
     streamed: bool,
     parser: sse::Parser,
@@ -71,6 +72,7 @@ impl<'a> Tap<'a> {
                 Protocol::Anthropic => Box::<anthropic::Stream>::default(),
             },
             estimated_input_tokens: request.estimated_input_tokens,
+            cap: request.worst.output_tokens,
             hides_usage: request.hides_usage,
             streamed: request.streams,
             parser: sse::Parser::default(),
@@ -139,7 +141,10 @@ impl<'a> Tap<'a> {
             self.error = self.reader.read(&String::from_utf8_lossy(&self.held)).err();
         }
         let (mut reply, error) = match self.reader.conclude() {
-            Ok(answer) => (answer.reply, self.error.take()),
+            Ok(answer) => {
+                let error = self.error.take().or(answer.check_cut(Some(self.cap)).err());
+                (answer.reply, error)
+            }
             Err((error, so_far)) => (*so_far, self.error.take().or(Some(error))),
         };
         reply::complete_usage(&mut reply, self.model, || self.estimated_input_tokens);

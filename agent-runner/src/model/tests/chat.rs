@@ -252,3 +252,15 @@ fn mistral_sends_content_as_a_list() {
     let reply = reply(parts.into_iter().chain(["2".into()]).map(|content| json!({"content": content})));
     assert_eq!((&*reply.reasoning, &*reply.text), ("ab", "42"));
 }
+
+#[test]
+fn a_bad_ending_outlasts_a_proxys_closing_stop() {
+    let after = |first| streamed(Chat, &[finish(first), finish("stop")]);
+    assert!(after("length").unwrap().truncated && !after("in_progress").unwrap().truncated);
+    assert!(matches!(after("content_filter"), Err(Error::Refused(_))));
+    assert!(matches!(after("error"), Err(Error::Transient { .. })));
+    for native in ["OTHER", "insufficient_system_resource", "overloaded", "cancelled"] {
+        let choice = json!({"finish_reason": "stop", "native_finish_reason": native});
+        assert!(matches!(streamed(Chat, &[json!({"choices": [choice]})]), Err(Error::Transient { .. })), "{native}");
+    }
+}

@@ -47,6 +47,8 @@ fn a_prompt_that_is_too_long_is_a_full_context() {
         Requested tokens (9000) exceed context window of 8000
         Context size has been exceeded.
         Prompt exceeds max length
+        Input is 9000 tokens, but the limit is 8000
+        This model only supports up to 8000 input tokens
         The conversation does not fit in the model's window
         litellm.ContextWindowExceededError: no";
     expect("full", 400, &saying(wordings));
@@ -93,6 +95,19 @@ fn a_size_limit_that_is_not_the_models_is_told_from_a_passing_one() {
         Too many tokens, please wait before trying again.";
     expect("wait", 429, &saying(passing));
     expect("stop", 429, &[json!({"code": "insufficient_quota", "message": "no"})]);
+}
+
+#[test]
+fn an_outage_or_a_quota_that_speaks_of_tokens_is_no_full_context() {
+    let busy = "Server is overloaded: too many tokens in flight
+        Server busy: the number of queued prompts exceeds the limit";
+    expect("wait", 503, &saying(busy));
+    let passing = "Too many tokens, please wait before trying again.
+        CUDA out of memory while allocating context buffers";
+    expect("retry", 503, &saying(passing));
+    expect("stop", 403, &saying("Token limit exceeded"));
+    expect("stop", 400, &saying("Weekly token limit exceeded\nToken limit exceeded for this API key"));
+    expect("large", 413, &saying("Request exceeds the proxy's maximum of 8000 input tokens"));
 }
 
 #[test]
