@@ -109,7 +109,7 @@ async fn a_prompt_that_ollama_cuts_is_a_full_context_in_each_protocol() {
 #[ignore = "needs Ollama and LiteLLM, which take minutes: run `make test-providers`"]
 async fn a_task_that_ollama_drops_to_fit_a_result_is_a_full_context() {
     test(async |t| {
-        let task = command_task(&setting("AGENTRUN_OLLAMA_URL"), "OpenAIChat", "seq 1 170");
+        let task = command_task(&setting("AGENTRUN_OLLAMA_URL"), "OpenAIChat", "seq 1 195");
         t.run("dropped", merged(task, json!({"agent": {"onContextFull": "Stop"}}))).await;
         after(t, "dropped", 1).await;
         let run = t.ends("dropped", Phase::Failed, "ContextFull").await;
