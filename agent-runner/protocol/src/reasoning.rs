@@ -55,7 +55,8 @@ fn closes(before: &str, after: &str, open: &str) -> bool {
     let line_after = after.lines().next().unwrap_or_default();
     let encloses = |mark, before: &str, after: &str| before.matches(mark).count() % 2 == 1 && after.contains(mark);
     if let Some(inside) = before.trim_start().strip_prefix(open) {
-        return !(goes_on(inside) && goes_on(after) || line_before.ends_with('`') && line_after.starts_with('`'));
+        let is_quoted = line_before.ends_with('`') && line_after.starts_with('`');
+        return !(is_quoted || (is_no_thought(inside) && goes_on(after)));
     }
     let quoted = ["`", "\""].into_iter().any(|mark| encloses(mark, line_before, line_after))
         || (line_before.ends_with(['\'', '‘', '“']) && line_after.starts_with(['\'', '’', '”']));
@@ -69,6 +70,13 @@ fn closes(before: &str, after: &str, open: &str) -> bool {
     let follows_word = line_before.ends_with(' ') && !line_before.trim_end().ends_with(['.', '!', '?']);
     let is_first = before.trim().is_empty();
     !((follows_word || is_first) && (is_last || goes_on(after)))
+}
+
+/// Whether the text between two tags only stands for reasoning, as `...` does, or leads up to the second as a word.
+fn is_no_thought(inside: &str) -> bool {
+    let leads_on = ["and", "or", "while", "whereas", "with", "by", "the"].map(|word| format!(" {word} "));
+    matches!(inside.trim(), "..." | "…")
+        || (goes_on(inside) && !inside.contains('\n') && leads_on.iter().any(|end| inside.ends_with(end)))
 }
 
 /// Whether the text after a tag reads as the rest of a sentence.
@@ -97,6 +105,8 @@ mod tests {
             ("<think>\n\n</think>\n\n42", "", "42"),
             ("<think>Six sevens.</think> forty-two", "Six sevens.", "forty-two"),
             ("<think>A 6\" nail.</think>\"42\"", "A 6\" nail.", "\"42\""),
+            ("<think> six sevens </think> forty-two", "six sevens", "forty-two"),
+            ("<think> hm, six sevens\n</think> it is 42.", "hm, six sevens", "it is 42."),
             ("Six sevens.</think>42", "Six sevens.", "42"),
             ("the answer is A? No. </think> the answer is B", "the answer is A? No.", "the answer is B"),
             ("so \\boxed{12}, or not\r\n</think>\r\n42", "so \\boxed{12}, or not", "42"),

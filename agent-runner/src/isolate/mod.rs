@@ -61,7 +61,11 @@ fn run(arguments: impl Iterator<Item = OsString>) -> Result<u8> {
     // All threads are there before the code starts, which may use up the sandbox's processes. A copy fails when one
     // side has stopped reading, and the other side learns of that from its closed pipe.
     let mut own_stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    Builder::new().spawn(move || copy(io::stdin(), &mut feed))?;
+    if request.stdin {
+        Builder::new().spawn(move || copy(io::stdin(), &mut feed))?;
+    } else {
+        drop(feed);
+    }
     let copies = [
         Builder::new().spawn(move || drop(copy((&mut output).take(MAX_STDOUT_BYTES), &mut own_stdout)))?,
         Builder::new().spawn(move || drop(copy_errors(errors, io::stderr())))?,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-pub const USAGE: &str = "usage: agent-executor isolate [--seconds N] [--stdout] [--read PATH]... [--write PATH]... \
-    [--hide PATH]... -- COMMAND...";
+pub const USAGE: &str = "usage: agent-executor isolate [--seconds N] [--stdin] [--stdout] [--read PATH]... \
+    [--write PATH]... [--hide PATH]... -- COMMAND...";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
@@ -19,6 +19,8 @@ pub enum Access {
 #[derive(Debug, PartialEq)]
 pub struct Request {
     pub limit: Duration,
+    /// Whether the command gets the caller's standard input, which may hold the scorer's other cases.
+    pub stdin: bool,
     /// Whether the command's standard output is the caller's to read. Otherwise it joins standard error.
     pub stdout: bool,
     /// Absolute, and without `.` or `..`.
@@ -29,12 +31,14 @@ pub struct Request {
 
 impl Request {
     pub fn parse(mut words: impl Iterator<Item = OsString>, directory: PathBuf) -> Result<Self> {
-        let (mut limit, mut stdout, mut paths, mut command) = (Duration::from_secs(60), false, Vec::new(), Vec::new());
+        let (mut limit, mut paths, mut command) = (Duration::from_secs(60), Vec::new(), Vec::new());
+        let (mut stdin, mut stdout) = (false, false);
         while let Some(word) = words.next() {
             let name = word.to_string_lossy().into_owned();
             let mut value =
                 || words.next().filter(|it| !it.is_empty()).with_context(|| format!("{name} needs a value"));
             match name.as_str() {
+                "--stdin" => stdin = true,
                 "--stdout" => stdout = true,
                 "--read" => paths.push((absolute(&directory, value()?.as_ref()), Access::Read)),
                 "--write" => paths.push((absolute(&directory, value()?.as_ref()), Access::Write)),
@@ -56,7 +60,7 @@ impl Request {
         if command.is_empty() {
             bail!("there is no command. {USAGE}");
         }
-        Ok(Self { limit, stdout, paths, directory, command })
+        Ok(Self { limit, stdin, stdout, paths, directory, command })
     }
 }
 
@@ -87,6 +91,7 @@ mod tests {
         let paths = [("/w/b", Access::Read), ("/w", Access::Write), ("/t", Access::Hide)];
         assert_eq!(request.paths, paths.map(|(path, access)| (path.into(), access)));
         assert_eq!((request.limit.as_millis(), request.stdout), (500, false));
+        assert!(!request.stdin && parse("--stdin cat").unwrap().stdin);
         assert_eq!(request.command, ["sh", "--stdout"]);
         for (line, cause) in [("--seconds 0 a", "above 0"), ("--read", "a value"), ("-x a", "-x"), ("--", "no command")]
         {

@@ -18,7 +18,8 @@ echo "$secret" | tee /tmp/copy >copy
 exec 7<input/expected.txt
 sleep 1001 &
 
-check streams "$(echo in | outcome --read input/app -- sh -c 'tr -d "\n" <input/app/own; cat; exit 3')" minein/3
+check streams "$(echo in | outcome --stdin --read input/app -- sh -c 'tr -d "\n" <input/app/own; cat; exit 3')" minein/3
+check 'input stays' "$(printf 'a\nb\nc\n' | while read -r case; do printf %s "$case$(outcome -- cat)"; done)" a/0b/0c/0
 check devices "$(outcome -- sh -c 'echo a >/dev/null && echo b >/dev/shm/b && cat /dev/shm/b >/dev/stdout')" b/0
 check 'no score' "$(isolate -- echo 1 2>/dev/null)" ''
 check 'no start of a score' "$({ isolate -- printf 1.; echo 0; } 2>&1 | tail -n 1)" 0

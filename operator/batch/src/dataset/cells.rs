@@ -12,6 +12,8 @@ pub struct Dialect {
     pub is_spaced: bool,
     /// It is TSV whose writer left quotes as they were.
     pub has_plain_quotes: bool,
+    /// It is TSV whose writer quotes even cells that don't need it.
+    pub quotes_all: bool,
     /// The header's, once that is known.
     pub width: usize,
 }
@@ -91,7 +93,9 @@ impl Dialect {
         let mut lines = text[..end].split(|byte| ends_line(*byte)).filter(|line| !line.is_empty());
         let is_row = |line: &[u8]| line.split(|byte| *byte == b'\t').count() == self.width && line[0] != b'\t';
         if !inner.iter().any(|byte| *byte == b'\t' || ends_line(*byte)) {
-            return !self.has_plain_quotes;
+            // Excel, which ends lines so, also quotes a cell for its commas.
+            let is_excels = inner.contains(&b',') && text.get(end) == Some(&b'\r');
+            return !self.has_plain_quotes && (self.quotes_all || self.is_spaced || is_excels || inner.is_empty());
         } else if self.width < 2 || !lines.all(is_row) {
             return true;
         } else if !self.has_plain_quotes && inner.iter().copied().any(ends_line) {

@@ -4,6 +4,7 @@ use super::cells::{Dialect, Record};
 use super::{Error, is_usual_field};
 
 const SAMPLE_ROWS: usize = 50;
+const MAX_TITLE_ROWS: usize = 3;
 
 /// A row that is not blank: its number, and its cells without the space around them.
 type Sampled = (usize, Vec<String>);
@@ -39,7 +40,9 @@ pub fn find(start: &str, named: Option<u8>) -> Result<(Dialect, usize), Error> {
     let Some((offset, names)) = records.next() else { return Ok((dialect, row)) };
     let is_spaced = |name: &Vec<u8>| name.starts_with(b" ") && !name.trim_ascii().is_empty();
     dialect.is_spaced = names.cells.iter().skip(1).any(is_spaced);
+    dialect.quotes_all = names.cells.iter().any(|name| name.starts_with(b"\"") && name.ends_with(b"\""));
     dialect.has_plain_quotes = !start[offset..].starts_with('"')
+        && !dialect.quotes_all
         && !dialect.is_spaced
         && records.any(|(_, record)| record.has_plain_quotes && !record.met_the_end);
     dialect.width = names.cells.len();
@@ -91,6 +94,20 @@ fn header(rows: &[Sampled]) -> Option<usize> {
         let is_words = cells.iter().all(|cell| cell.parse::<f64>().is_err());
         names_all(*at) && (has_usual_name(cells) || (is_set_apart && is_words))
     };
+    // A title may hold the separator, and so seem to name every column.
+    let is_under_title = |at: &usize| {
+        let cells = &rows[*at].1;
+        let usual: Vec<_> = cells.iter().filter(|cell| is_usual_field(cell)).collect();
+        let recurs =
+            rows[at + 1..].iter().any(|(_, below)| below != cells && below.iter().any(|it| usual.contains(&it)));
+        let is_terser = names[0].contains(' ') && cells.iter().all(|cell| !cell.contains(' '));
+        names_all(*at) && (usual.len() > 1 || (usual.len() == 1 && *at == 1 && is_terser && !recurs))
+    };
+    if !has_usual_name(names)
+        && let Some(at) = (1..rows.len().saturating_sub(1).min(MAX_TITLE_ROWS + 1)).find(is_under_title)
+    {
+        return Some(rows[at].0);
+    }
     if filled(names) > 1 && (has_usual_name(names) || names_all(0)) {
         return Some(*first);
     }

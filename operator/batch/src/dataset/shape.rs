@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::scanner::Scanner;
 use super::{Error, MAX_ROW_BYTES, is_usual_field};
@@ -10,6 +10,8 @@ use super::{Error, MAX_ROW_BYTES, is_usual_field};
 /// What wrappers call their list.
 const LIST_NAMES: &str =
     "data dataset entries examples instances items problems questions records rows samples tasks test";
+/// What files call a member that describes them, with or without marks such as `_` around it.
+const NOTE_NAMES: &str = "meta metadata info version comment description schema license";
 const ONE_ITEM: &str = "If the whole file is one item, put it between [ and ]";
 
 #[derive(Debug, PartialEq)]
@@ -41,6 +43,14 @@ pub fn several_lists(names: &[String]) -> Error {
     Error(format!("it is one object with rows under {names:?}. Save the list of items alone. {ONE_ITEM}"))
 }
 
+/// Whether all the members are objects, and have a field in common or a usual one.
+fn holds_rows(members: &Map<String, Value>) -> bool {
+    let first = members.values().next().and_then(Value::as_object);
+    let is_shared = |name: &String| members.len() > 1 && members.values().all(|row| row.get(name).is_some());
+    members.values().all(Value::is_object)
+        && first.is_some_and(|first| first.keys().any(|name| is_usual_field(name) || is_shared(name)))
+}
+
 struct Copying<R> {
     source: R,
     copy: Vec<u8>,
@@ -65,6 +75,10 @@ struct Outline {
     /// The names of the first few that are lists of objects.
     tables: Vec<String>,
     other_lists: usize,
+    /// The name of the first that can't be a row.
+    note: Option<String>,
+    /// The name of one that is itself an object of rows.
+    keyed: Option<String>,
     has_usual_field: bool,
     /// One that a wrapper is unlikely to have too.
     has_usual_field_but_id: bool,
@@ -88,14 +102,22 @@ impl Outline {
             self.members += 1;
             let is_object = scanner.peek()? == Some(b'{');
             self.objects += usize::from(is_object);
+            let is_note =
+                NOTE_NAMES.split(' ').any(|name| key.trim_matches(['_', '$', '@']).eq_ignore_ascii_case(name));
+            if is_note || !is_object {
+                self.note.get_or_insert_with(|| key.clone());
+            }
             if scanner.eat(b'[')? {
                 match scanner.peek()? {
                     Some(b'{') if self.tables.len() < 10 => self.tables.push(key),
                     _ => self.other_lists += 1,
                 }
                 scanner.skip(1)?;
-            } else if is_object && self.fields.len() < 2 {
+            } else if is_object && !is_note && self.fields.len() < 2 {
                 let Value::Object(fields) = scanner.value(0)? else { continue };
+                if holds_rows(&fields) {
+                    self.keyed = Some(key);
+                }
                 self.fields.push(fields.into_iter().map(|(name, _)| name).collect());
             } else {
                 scanner.skip(0)?;
@@ -113,6 +135,23 @@ impl Outline {
         let is_usual_list = |name: &String| LIST_NAMES.split(' ').any(|usual| name.eq_ignore_ascii_case(usual));
         let may_wrap = self.tables.iter().any(is_usual_list) && (self.is_spread || !self.has_usual_field_but_id);
         let all_objects = self.objects == self.members;
+        let has_rows = match &self.fields[..] {
+            [first, second] => first.iter().any(|name| second.contains(name)),
+            only => only.iter().flatten().any(|name| is_usual_field(name)),
+        };
+        if self.tables.is_empty() && !self.has_usual_field_but_id {
+            if let Some(name) =
+                self.keyed.as_ref().filter(|name| is_usual_list(name) || !(has_rows || self.has_usual_field))
+            {
+                return Err(Error(format!(
+                    "it is one object with rows under {name:?}. Save that member alone. {ONE_ITEM}"
+                )));
+            } else if let Some(name) = self.note.as_ref().filter(|_| has_rows && !self.has_usual_field) {
+                return Err(Error(format!(
+                    "it is keyed by id, but its member {name:?} is no row. Remove that. {ONE_ITEM}"
+                )));
+            }
+        }
         match (&self.fields[..], &self.tables[..]) {
             ([first, second], _) if all_objects && first.iter().any(|name| second.binary_search(name).is_ok()) => {
                 if first.iter().all(is_number) {

@@ -46,6 +46,10 @@ fn a_fault_is_named_with_its_row() {
         (br#"{"train": [{"q": 1}], "test": [{"q": 2}]}"#, r#"it is one object with rows under ["train", "test"]"#),
         (br#"{"id": "set", "data": [{"q": 1}]}"#, r#"it is one object with rows under ["data"]"#),
         (b"id,q,n\na,x,1\nTotal,,1 question", "row 3: it looks like the sheet's total"),
+        (br#"{"version": 1, "data": {"a": {"x": 1}, "b": {"x": 2}}}"#, r#"it is one object with rows under "data""#),
+        (br#"{"_meta": {"v": 1}, "a": {"q": 1}, "b": {"q": 2}}"#, r#"it is keyed by id, but its member "_meta""#),
+        (br#"{"a": {"q": 1}, "b": {"q": 2}, "_meta": {"v": 1}}"#, r#"it is keyed by id, but its member "_meta""#),
+        (br#"{"a": {"q": 1}, "b": {"q": 2}, "count": 2}"#, r#"it is keyed by id, but its member "count""#),
         (br#"{"v": 1, "quiz": [{"q": 1}]}"#, r#"it is one object with rows under ["quiz"]"#),
         (br#"{"q": {"0": "x", "1": "y"}, "a": {"0": 1, "1": 2}}"#, "it is one object with a member for each column"),
         (br#"{"q": ["x", "y"], "a": [1, 2]}"#, "it is one object with a member for each column"),
@@ -121,12 +125,17 @@ fn a_cell_keeps_the_quotes_that_do_not_enclose_it() {
         ("n\tq\n1\t\"Twas brillig\n2\tplain", &["\"Twas brillig", "plain"]),
         ("n\tq\n1\t\"Twas\n2\t\"Tis\n3\t5\"\n", &["\"Twas", "\"Tis", "5\""]),
         ("q\tn\n\"Twas\t5\"\nx\t1", &["\"Twas", "x"]),
+        ("n\tq\n1\t\"To be or not to be\"\n2\t\"Yes, sir\"\n", &["\"To be or not to be\"", "\"Yes, sir\""]),
+        // As Excel writes it.
+        ("n\tq\r\n1\t\"Yes, sir\"\r\n", &["Yes, sir"]),
         // As pandas writes them.
         (
             "n\tq\n1\t\"a \"\"b\"\"\"\n2\t\"a\tb\"\n3\t\"def f():\n\treturn 1\"\n",
             &["a \"b\"", "a\tb", "def f():\n\treturn 1"],
         ),
         ("\"n\"\t\"q\"\n\"1\"\t\"plain\"\n", &["plain"]),
+        ("Geography quiz, week 3\nq,answer\nx,y", &["x"]),
+        ("Geography quiz, week 3\nq,capital\nx,y", &["x"]),
         ("[id],q\n1,x", &["x"]),
         ("q\na; b\nc; d", &["a; b", "c; d"]),
         ("Export\n\nn,m,q\n1,2,total\n3,4,x", &["total", "x"]),

@@ -56,6 +56,19 @@ pub fn is_interpreter(word: &str) -> bool {
     SHELLS.contains(&family(word)) || language_option(word).is_some()
 }
 
+/// The file that an interpreter with these arguments runs. `-` and `-s` stand for its standard input.
+pub fn script_file<'a>(arguments: &[&'a str]) -> Option<&'a str> {
+    let takes_value = |option: &str| {
+        matches!(option, "-W" | "-X" | "--require")
+            || (option.starts_with('-') && !option.starts_with("--") && option.ends_with('o'))
+    };
+    let is_operand = |at: &usize| {
+        let is_value = *at > 0 && takes_value(arguments[at - 1]);
+        matches!(arguments[*at], "-" | "-s") || !(arguments[*at].starts_with('-') || is_value)
+    };
+    (0..arguments.len()).find(is_operand).map(|at| arguments[at])
+}
+
 /// The places of the words that are code. `program` gives the name that the word at a place stands for.
 pub fn code<'a>(words: &[&str], program: impl Fn(usize) -> &'a str) -> Vec<(usize, Language)> {
     let (mut found, mut at) = (Vec::new(), 0);

@@ -9,10 +9,12 @@ mod expected;
 mod interpreters;
 mod question;
 mod shell;
+mod wrappers;
+mod written;
 
 use serde_json::Value;
 
-pub use self::question::{check_question, shows};
+pub use self::question::{check_items_differ, check_question, shows};
 use crate::dataset::text_of;
 
 /// Fields that the runner reads as templates of its own, and the placeholders that it fills in there.

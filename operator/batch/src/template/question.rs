@@ -46,6 +46,24 @@ pub fn check_question(template: &Value, item: &Value) -> Result<(), Error> {
     }
 }
 
+/// For a batch of several items that bring no files.
+pub fn check_items_differ(template: &Value) -> Result<(), Error> {
+    let uses_item = |value: &Value| {
+        let mut used = Vec::new();
+        placeholders(value, &mut used);
+        !used.is_empty()
+    };
+    let is_asked = template.as_object().into_iter().flatten().any(|(name, value)| name != "score" && uses_item(value));
+    if template["model"].is_null() || is_asked || !uses_item(&template["score"]) {
+        return Ok(());
+    }
+    Err(Error(
+        "only score uses the item, so the model would get the same prompt for every row. Put the question in prompt, \
+         as $(item.FIELD)"
+            .into(),
+    ))
+}
+
 fn placeholders<'a>(template: &'a Value, found: &mut Vec<Option<&'a str>>) {
     match template {
         Value::String(text) => {
@@ -73,6 +91,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn items_that_only_the_score_uses_are_refused() {
+        let score = json!({"expected": "$(item.a)"});
+        let error = check_items_differ(&json!({"model": {}, "prompt": "Answer: {problem}", "score": score}));
+        assert!(error.unwrap_err().0.starts_with("only score uses the item"));
+        for template in [
+            json!({"model": {}, "prompt": "$(item.q)", "score": score}),
+            json!({"model": {}, "prompt": "Read it.", "inputs": [{"text": "$(item.q)"}], "score": score}),
+            json!({"model": {}, "prompt": "The same on purpose.", "score": {"expected": "1"}}),
+            json!({"command": ["true"], "score": score}),
+        ] {
+            assert_eq!(check_items_differ(&template), Ok(()), "{template}");
+        }
+    }
 
     #[test]
     fn a_run_that_would_get_nothing_of_its_row_is_refused() {

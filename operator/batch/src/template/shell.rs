@@ -3,16 +3,15 @@
 //! A shell never reads a variable's value as syntax, so a mistake here garbles a text but doesn't run it. What does
 //! evaluate a value, such as `eval` or arithmetic, makes the whole script one that this gives up on.
 
-use super::interpreters::{code, is_interpreter};
+use super::interpreters::{code, is_interpreter, script_file};
+use super::wrappers::{self, is_assignment};
+use super::written::{self, Files};
 
 /// Stands for a placeholder. No argument can hold it.
 pub const HOLE: char = '\0';
 /// In a word: stands for a variable, or for a command's output.
-const EXPANSION: char = '\u{1}';
+pub const EXPANSION: char = '\u{1}';
 const MAX_DEPTH: usize = 16;
-/// What may come before a command's name.
-const PREFIXES: &str = "! { if then elif else while until do time exec command builtin env timeout nice nohup setsid \
-    stdbuf sudo xargs busybox";
 /// Within `[[ ]]`, bash evaluates their operands.
 const EVALUATING_TESTS: [&str; 7] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"];
 
@@ -29,10 +28,10 @@ pub fn quotes(script: &str) -> Option<Vec<Quote>> {
     if script.contains("[[") && script.split_whitespace().any(|word| EVALUATING_TESTS.contains(&word)) {
         return None;
     }
-    let mut lexer = Lexer { rest: script, quotes: Vec::new(), depth: 0 };
+    let mut lexer = Lexer { rest: script, quotes: Vec::new(), depth: 0, files: Files::default() };
     lexer.commands()?;
     // The lexer passes over those that it has no form for, as in backticks or a quoted here-document.
-    (lexer.quotes.len() == script.matches(HOLE).count()).then_some(lexer.quotes)
+    (lexer.quotes.len() == script.matches(HOLE).count() && !lexer.files.runs_text()).then_some(lexer.quotes)
 }
 
 struct Lexer<'a> {
@@ -40,12 +39,25 @@ struct Lexer<'a> {
     quotes: Vec<Quote>,
     /// Of `$( )`.
     depth: usize,
+    files: Files,
 }
 
 struct HereDocument {
     end: String,
     is_indented: bool,
     is_quoted: bool,
+    /// The files that its pipeline writes.
+    targets: Vec<String>,
+}
+
+#[derive(Default)]
+struct Pipeline {
+    /// Whether what it passes on may hold an item's text.
+    has_text: bool,
+    /// The files that its present command writes.
+    targets: Vec<String>,
+    /// How many of the line's here-documents belong to earlier pipelines.
+    earlier_documents: usize,
 }
 
 impl<'a> Lexer<'a> {
@@ -70,6 +82,7 @@ impl<'a> Lexer<'a> {
     /// Up to the end of the script, or of the `$( )` that it is in.
     fn commands(&mut self) -> Option<()> {
         let (mut words, mut documents, mut parentheses) = (Vec::<String>::new(), Vec::new(), 0_usize);
+        let mut pipeline = Pipeline::default();
         loop {
             self.skip_blanks();
             let redirection = self.rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == '&');
@@ -81,13 +94,18 @@ impl<'a> Lexer<'a> {
                 self.rest = rest;
             } else if redirection.starts_with(['<', '>']) {
                 self.rest = redirection;
-                self.redirection(&mut documents)?;
+                self.redirection(&mut documents, &mut pipeline)?;
             } else if !self.rest.is_empty() && !self.rest.starts_with(['\n', ';', '&', '|', '(', ')']) {
-                words.push(self.word()?);
+                let (holes, word) = (self.quotes.len(), self.word()?);
+                // They may be within `$( )`.
+                pipeline.has_text |= self.quotes.len() > holes;
+                words.push(word);
             } else {
                 // The patterns of a case close parentheses that were never opened.
                 let is_unclear = self.depth > 0 && words.iter().any(|word| word == "case");
-                (!is_unclear && keeps_text(&words.iter().map(String::as_str).collect::<Vec<_>>())).then_some(())?;
+                let command: Vec<_> = words.iter().map(String::as_str).collect();
+                (!is_unclear && keeps_text(&command)).then_some(())?;
+                self.follow(&command, &mut pipeline, &mut documents);
                 words.clear();
                 match self.next() {
                     None => return (self.depth == 0).then_some(()),
@@ -101,7 +119,28 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn redirection(&mut self, documents: &mut Vec<HereDocument>) -> Option<()> {
+    /// Notes where the command that has just ended puts its input and its arguments.
+    fn follow(&mut self, command: &[&str], pipeline: &mut Pipeline, documents: &mut [HereDocument]) {
+        let mut targets = std::mem::take(&mut pipeline.targets);
+        targets.extend(written::targets(command).iter().map(ToString::to_string));
+        if !command.is_empty() || !targets.is_empty() {
+            pipeline.has_text = self.files.command(command, pipeline.has_text);
+        }
+        if pipeline.has_text {
+            self.files.write(&targets);
+        }
+        for document in documents.iter_mut().skip(pipeline.earlier_documents) {
+            document.targets.extend_from_slice(&targets);
+        }
+        if self.rest.starts_with('\n') {
+            // A line may end with a pipe.
+            *pipeline = Pipeline { has_text: pipeline.has_text && command.is_empty(), ..Pipeline::default() };
+        } else if !self.rest.starts_with(['|', ')']) || self.rest.starts_with("||") {
+            *pipeline = Pipeline { earlier_documents: documents.len(), ..Pipeline::default() };
+        }
+    }
+
+    fn redirection(&mut self, documents: &mut Vec<HereDocument>, pipeline: &mut Pipeline) -> Option<()> {
         let (operator, rest) = self.rest.split_at(self.rest.find(|c| !"<>&|".contains(c))?);
         self.rest = rest;
         let is_indented = operator == "<<" && self.eat("-");
@@ -109,7 +148,11 @@ impl<'a> Lexer<'a> {
         let (before, target) = (self.rest, self.word()?);
         if operator == "<<" {
             let is_quoted = before[..before.len() - self.rest.len()].contains(['\'', '"', '\\']);
-            documents.push(HereDocument { end: target.clone(), is_indented, is_quoted });
+            documents.push(HereDocument { end: target.clone(), is_indented, is_quoted, targets: Vec::new() });
+        } else if operator == "<<<" {
+            pipeline.has_text |= self.files.carries(&target);
+        } else if operator.starts_with('>') && operator != ">&" {
+            pipeline.targets.push(target.clone());
         }
         // Bash expands the word after `>&` twice.
         (!(matches!(operator, "<<" | ">&") && target.contains([HOLE, EXPANSION]))).then_some(())
@@ -123,8 +166,12 @@ impl<'a> Lexer<'a> {
         let length = self.rest.split_inclusive('\n').take_while(|line| !is_end(line)).map(str::len).sum();
         let (body, rest) = self.rest.split_at(length);
         if !document.is_quoted {
+            let mut text = String::new();
             self.rest = body;
-            self.double_quoted(None, &mut String::new())?;
+            self.double_quoted(None, &mut text)?;
+            if body.contains(HOLE) || self.files.carries(&text) {
+                self.files.write(&document.targets);
+            }
         }
         self.rest = rest.split_once('\n').map_or("", |(_, rest)| rest);
         Some(())
@@ -170,7 +217,10 @@ impl<'a> Lexer<'a> {
                 self.depth -= 1;
             }
             '$' if self.eat("{") => {
-                _ = self.until('}').filter(|inner| !inner.contains(|c| "$`'\"\\[!@".contains(c)))?
+                let name = self.until('}').filter(|inner| !inner.contains(|c| "$`'\"\\[!@".contains(c)))?;
+                word.push(EXPANSION);
+                *word += name;
+                return Some(());
             }
             _ => {}
         }
@@ -179,19 +229,14 @@ impl<'a> Lexer<'a> {
     }
 }
 
-fn is_assignment(word: &str) -> bool {
-    word.split_once('=').is_some_and(|(name, _)| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
-}
-
 /// Whether a simple command takes all that a placeholder or a variable may hold as text.
 fn keeps_text(words: &[&str]) -> bool {
-    let is_prefix = |word: &str| {
-        PREFIXES.split(' ').any(|prefix| word.rsplit('/').next() == Some(prefix))
-            || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
-            || is_assignment(word)
-    };
     let varies = |word: &&str| word.contains([HOLE, EXPANSION]);
-    let start = words.iter().position(|word| !is_prefix(word)).unwrap_or(words.len());
+    let start = wrappers::program(words);
+    if let Some(mark) = wrappers::replaced(&words[..start]) {
+        let filled: Vec<_> = words[start..].iter().map(|word| word.replace(mark, &HOLE.to_string())).collect();
+        return keeps_text(&filled.iter().map(String::as_str).collect::<Vec<_>>());
+    }
     // A program that a variable names may be any, and Python stands for those that take -c.
     let name = |at: usize| if at == start && words[at].starts_with(EXPANSION) { "python" } else { words[at] };
     let inline = code(words, name);
@@ -214,8 +259,8 @@ fn keeps_text(words: &[&str]) -> bool {
         }
         // Without a script of its own, it runs whatever a pipe or a here-document gives it.
         _ if inline.is_empty() && (is_interpreter(program) || matches!(*program, "." | "source")) => {
-            let script = arguments.iter().find(|word| matches!(**word, "-" | "-s") || !word.starts_with('-'));
-            script.is_some_and(|script| !script.starts_with([HOLE, '-']) && !script.starts_with("/dev/"))
+            script_file(arguments)
+                .is_some_and(|script| !script.starts_with([HOLE, '-']) && !script.starts_with("/dev/"))
         }
         _ => !program.contains(HOLE) || program.contains('/'),
     }

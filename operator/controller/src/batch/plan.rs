@@ -65,7 +65,9 @@ fn pin(
         if plan.units() > MAX_UNITS {
             return Err(invalid(format!("items times samples times variants may be at most {MAX_UNITS}")));
         }
-        (0..recipe.variants.len()).try_for_each(|variant| recipe.check(&item, variant)).map_err(invalid)?;
+        (0..recipe.variants.len())
+            .try_for_each(|variant| recipe.check(&item, variant, first.is_none()))
+            .map_err(invalid)?;
         unseen.take_if(|field| item.fields.get(&*field).is_some());
         serde_json::to_writer(&mut lines, &item).map_err(invalid)?;
         lines.push(b'\n');

@@ -84,11 +84,14 @@ impl Recipe {
     }
 
     /// Refuses an item whose run would be paid for in vain.
-    pub fn check(&self, item: &Item, variant: usize) -> Result<(), Error> {
+    pub fn check(&self, item: &Item, variant: usize, is_first: bool) -> Result<(), Error> {
         let (name, template) = &self.variants[variant];
         let checked = self.spec(item, 0, variant).and_then(|(spec, files)| {
             if files.is_none() && item.archive.is_none() {
                 template::check_question(template, &item.fields).map_err(|error| Error::at(item.row, error))?;
+            }
+            if !is_first && self.files_field.is_none() && item.archive.is_none() {
+                template::check_items_differ(template).map_err(|error| Error(error.to_string()))?;
             }
             let unfit =
                 |why: String| Error::at(item.row, format!("{} (item {:?})", why.trim_end_matches('.'), item.id));

@@ -111,6 +111,17 @@ fn text_that_would_be_evaluated_is_refused_with_the_safe_form() {
         "python3 -c \"print('@')\"",
         "ls | xargs sh -c 'echo @'",
         "sed 's/a/@/' file",
+        "cat > f.py <<EOF\nprint('@')\nEOF\npython3 f.py",
+        "cat <<EOF | tee f.py\nprint('@')\nEOF\ntimeout 5 python3 -W ignore ./f.py",
+        "echo \"echo @\" > f.sh; sh f.sh",
+        "echo \"echo @\" >> f; chmod +x f && ./f",
+        "x=@; f=$(mktemp); echo \"echo $x\" > $f; . \"${f}\"",
+        "{ echo a; echo @; } > f.sh; bash f.sh",
+        "(echo @) > a; mv a f.sh; bash f.sh",
+        "echo @ | xargs -I{} sh -c \"echo {}\"",
+        "echo @ | xargs -I % python3 -c 'print(%)'",
+        "echo @ | timeout -s KILL 5 sh",
+        "echo @ | sudo -u me timeout $T bash -o pipefail",
     ];
     let others: [&[&str]; 9] = [
         &["python3.12", "-W", "ignore", "-uc", "print('@')"],
@@ -128,6 +139,23 @@ fn text_that_would_be_evaluated_is_refused_with_the_safe_form() {
         assert!(error.contains("Pass it as an argument of its own"), "{error}");
     }
     assert!(command(&["echo", "@"], "a\0b").unwrap_err().contains("NUL"));
+}
+
+#[test]
+fn text_may_be_written_to_a_file_that_is_only_read() {
+    for script in [
+        "echo @ > q.txt; python3 solve.py q.txt",
+        "cat > q.txt <<EOF\n@\nEOF\npython3 solve.py < q.txt > out.txt",
+        "cat > f.py <<'EOF'\nprint(1)\nEOF\npython3 f.py @",
+        "echo @ > q; cat > f.sh <<EOF\ncat $HOME/q\nEOF\nsh f.sh",
+        "echo @ > q; echo 'cat q' > f.sh; sh f.sh",
+        "echo @ | tee q.txt | timeout -s KILL 5 python3 solve.py",
+        "echo @ > \"${data}\"; sh \"${script}\"",
+        "echo @ > q; python3 -c 'import sys' q",
+        "echo @ | xargs -I{} sh -c 'echo \"$1\"' sh {}",
+    ] {
+        assert!(command(&["sh", "-c", script], "a b").is_ok(), "{script}");
+    }
 }
 
 proptest! {

@@ -84,7 +84,9 @@ impl Recipe<'_> {
     fn patch(&self, variant: &str) -> Value {
         let mut patch = json!({});
         let wanted = if variant == PLAIN {
-            let message = self.task.llm_prompt.as_deref().unwrap_or("{problem_statement}");
+            // A prompt that the task made holds whatever it wants of the files.
+            let usual = if self.has_made_prompts { "{problem_statement}" } else { "{inputs}{problem_statement}" };
+            let message = self.task.llm_prompt.as_deref().unwrap_or(usual);
             let mut wanted = literal(json!({
                 "agent": {"mode": "Plain", "instancePrompt": message},
                 "model": {"maxOutputTokens": self.max_response_len},

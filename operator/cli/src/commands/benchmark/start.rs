@@ -1,6 +1,7 @@
 //! From the flags to a new batch, with every check that can be made before a model is called.
 
 use agentrun_batch::dataset::Item;
+use agentrun_batch::template::shows;
 use agentrun_crds::{AgentBatch, SandboxProfile, ScoreMethod, Upload};
 use agentrun_protocol::archive::Limits;
 use anyhow::{Context, Result, ensure};
@@ -72,9 +73,9 @@ impl<'a> Draft<'a> {
         let samples = problems.first().map_or(1, |problem| problem.ids.len());
         let repeats = if samples > 1 { format!(" (each question {samples} times)") } else { String::new() };
         terminal::note(format!("{}: {}{repeats}, {workers} at a time", task.name, render::count(count as u64, "row")));
-        let shows_files = has_made_prompts || task.llm_prompt.as_ref().is_some_and(|text| text.contains("{inputs}"));
-        if variants.contains(&PLAIN) && !shows_files && problems.iter().any(items::Problem::has_files) {
-            terminal::note("warning: mode llm won't see the rows' input_files. Set llm_prompt, with {inputs} in it");
+        let hides_files = task.llm_prompt.as_ref().is_some_and(|text| !shows(text, "{inputs}"));
+        if variants.contains(&PLAIN) && hides_files && problems.iter().any(items::Problem::has_files) {
+            terminal::note("The task's llm_prompt has no {inputs}, so mode llm won't see the rows' input_files");
         }
         let scorer_files = if task.scoring == ScoreMethod::Command {
             items::set_aside_large_rows(&mut problems, task.stage.path())?;

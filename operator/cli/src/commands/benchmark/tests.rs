@@ -253,6 +253,8 @@ fn both_modes_keep_the_conditions_and_only_the_scorer_gets_the_truth_however_lar
         samples: 1,
     };
     let batch = recipe.batch().unwrap();
+    let unmade = json!(Recipe { has_made_prompts: false, ..recipe }.batch().unwrap().variants);
+    assert_eq!(unmade[0]["patch"]["agent"]["instancePrompt"], "{inputs}{problem_statement}");
     let [plain, sandbox] = [0, 1].map(|variant| {
         let mut spec = json!(batch.template);
         merge(&mut spec, &json!(batch.variants.as_ref().unwrap()[variant].patch));

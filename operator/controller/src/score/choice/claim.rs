@@ -8,6 +8,8 @@ use super::words::{BOX, Cursor};
 pub enum Claim {
     /// "The capital is (B) Tokyo", or a line that begins with a label.
     Mention,
+    /// "If n is 0, the answer is D", which may be an aside.
+    Supposed,
     /// "The answer is E. coli".
     Doubtful,
     /// The reply begins with the letter, or its last line is nothing else.
@@ -27,14 +29,22 @@ const SUBJECT: &str = "answer answers option options choice choices letter lette
 const GOOD: &str = "correct right best final likely appropriate accurate suitable closest chosen selected my";
 const BAD: &str = "wrong incorrect false other another tempting common naive second next worst initial previous";
 const CONDITION: &str = "if whether unless suppose supposing assume assuming";
+/// With "would be", these speak of another case than the question's.
+const OTHER_CASE: &str = "without otherwise had were when with for in under";
 
 /// `None` if the letter is only named, or is rejected or supposed.
 pub fn of(place: Cursor, group: &Group) -> Option<Claim> {
-    let verb = group.after.past(ADVERBS);
-    if verb.is(REJECTION) || (verb.is("is are") && verb.next().past(ADVERBS).is(REJECTION)) {
+    let (verb, before) = (group.after.past(ADVERBS), place.before().past("("));
+    let is_denied = verb.is("is are") && verb.next().past(ADVERBS).is(REJECTION);
+    let is_subject = is_denied || verb.is("isn't aren't doesn't don't fails fail");
+    let is_stated = before.is(BOX) || lead(before.past(OPTION).past("(")) == Some(Claim::Answer);
+    let is_rejected = match is_stated {
+        true => is_subject && !group.labelled,
+        false => is_denied || (verb.is(REJECTION) && !has_own_text(place, group)),
+    };
+    if is_rejected {
         return None;
     }
-    let before = place.before().past("(");
     if before.is(BOX) {
         return (!group.doubtful || group.labelled || group.letters.len() > 1).then_some(Claim::Answer);
     }
@@ -45,9 +55,31 @@ pub fn of(place: Cursor, group: &Group) -> Option<Claim> {
         _ => None,
     });
     let claim = [led, praise(before, group), position(place, before, group)].into_iter().flatten().max()?;
-    // "If n is 0, the answer is D" may be an aside.
-    let is_aside = before.until(SENTENCE_END).any(|word| word.is(CONDITION));
-    Some(if is_aside { claim.min(Claim::Doubtful) } else { claim })
+    let is_aside =
+        before.until(SENTENCE_END).any(|word| word.is(CONDITION) || (word.is(OTHER_CASE) && is_unreal(place)));
+    Some(if is_aside { claim.min(Claim::Supposed) } else { claim })
+}
+
+/// Whether the letter is only what the answer "would be".
+pub fn is_unreal(place: Cursor) -> bool {
+    let verb = place.before().past("(").past(OPTION).past(ADVERBS);
+    verb.is("be been") && verb.next().past("have").past(ADVERBS).is("would")
+}
+
+/// Whether what follows a label is the option's text, as in "B) Cannot be determined". Where a reply goes through
+/// the options, it is a remark on each.
+fn has_own_text(place: Cursor, group: &Group) -> bool {
+    let is_other = |word: Cursor| {
+        word.is("\n")
+            && letters::group(word.forwards().next().past("- (")).is_some_and(|other| {
+                other.labelled && other.letters != group.letters && other.after.at != group.after.at
+            })
+    };
+    let earlier = place.before().until("").chain([place.before().until("").last().unwrap_or(place).next()]);
+    let is_listed = earlier.chain(group.after.until("")).any(is_other);
+    let is_whole_reply = place.before().past("(").is_outside() && group.after.next().past(". \n").is_outside();
+    let is_remark = group.after.until(SENTENCE_END).any(|word| word.is("wrong incorrect"));
+    group.labelled && !is_listed && (is_whole_reply || !is_remark)
 }
 
 /// Reads backwards through "the answer is", "I choose" or "it is".
@@ -153,7 +185,8 @@ fn position(place: Cursor, before: Cursor, group: &Group) -> Option<Claim> {
         || (start.is(",") && place.next().is(")") && group.labelled)
         || (start.past(",").is("so hence therefore thus leaves") && is_alone)
         || is_bracketed;
-    let is_rejected = before.until(SENTENCE_END).chain(after.until(SENTENCE_END)).any(|word| word.is(REJECTION));
+    let rejects = |from: Cursor| from.until(SENTENCE_END).any(|word| word.is(REJECTION));
+    let is_rejected = rejects(before) || (rejects(after) && !has_own_text(place, group));
     let is_option = (is_set_off || is_bracketed) && (start.is("\n") || !group.doubtful);
     (is_offered && is_option && !is_rejected).then_some(Claim::Mention)
 }

@@ -10,6 +10,9 @@ pub const SENTENCE_END: &str = ". ! ? \n";
 pub const REJECTION: &str = "not isn't aren't doesn't don't can't cannot wrong incorrect false fails fail";
 /// Words that can follow an option's letter, but not an article or a pronoun.
 const AFTER_A_LETTER: &str = "because since as is are and or which but seems";
+const AFTER_A_CAPITAL: &str = "not based according due";
+/// After these, "the answer is A" has no article, though "A given line" has.
+const NO_NOUN: &str = "given in on at by for from with per under here so if when assuming considering after the this";
 
 pub struct Group<'a> {
     /// Empty for a hedge, which chooses nothing.
@@ -27,6 +30,7 @@ pub fn group(place: Cursor) -> Option<Group> {
     // There are no more letters than this.
     for _ in 0..26 {
         let after = last.as_ref().unwrap_or(&first).after;
+        let after = past_text(after).filter(|joint| joint.is(", ; / & and or")).unwrap_or(after);
         let line = after.is("\n").then(|| after.past("\n - (")).filter(|line| line.next().past(") }").is("\n"));
         let joints = ", ; / & ( and or as well maybe perhaps possibly also option choice \\boxed";
         let next = line.unwrap_or(after.past(joints));
@@ -37,7 +41,7 @@ pub fn group(place: Cursor) -> Option<Group> {
         let is_text = line.is_none()
             && between.all(|word| word.is("("))
             && (after.is("(") != after.before().is(") . :") || next.word().text.starts_with(char::is_lowercase));
-        if is_text {
+        if is_text || begins_text(next, &another) {
             break;
         }
         hedged |= is_hedge;
@@ -46,14 +50,36 @@ pub fn group(place: Cursor) -> Option<Group> {
     }
     // In "B, C and D are wrong" the later letters begin a clause of their own.
     let ends_list = |last: &Group| {
-        let verdict = last.after.next().past("both all the");
-        let is_praised = last.after.is("are") && verdict.is("correct right true answers best");
-        hedged || is_praised || (!last.doubtful && !last.after.is("is are seems"))
+        let verb = past_text(last.after).unwrap_or(last.after);
+        let is_praised = verb.is("are") && verb.next().past("both all the").is("correct right true answers best");
+        let has_clause =
+            verb.is("is are seems") || (verb.at > last.after.at && verb.is_word() && !verb.is(AFTER_A_LETTER));
+        hedged || is_praised || (!last.doubtful && !has_clause)
     };
     Some(match last.filter(ends_list) {
         Some(last) => Group { letters: if hedged { Letters::new() } else { letters }, doubtful: false, ..last },
         None => with_labels(first),
     })
+}
+
+/// The place after an option's text in "A (Paris)", or in "A - Paris or C - Rome".
+fn past_text(after: Cursor) -> Option<Cursor> {
+    if after.is("-") {
+        let is_joint = |word: &Cursor| word.is("or") && single(word.next()).is_some_and(|it| it.after.is("-"));
+        return after.until(SENTENCE_END).find(is_joint);
+    }
+    let inside = after.is("(").then(|| after.next())?;
+    let is_letter =
+        single(inside.past("or and maybe perhaps possibly also")).is_some_and(|it| it.after.before().is(")"));
+    let close = inside.until(") \n").last()?.next();
+    (close.is(")") && !is_letter).then(|| close.next())
+}
+
+/// Whether a letter is the start of an option's text, as in "I and II only" and "(R)-2-butanol".
+fn begins_text(place: Cursor, letter: &Group) -> bool {
+    let dash = letter.after.past(", R S E Z )");
+    (place.is("I V") && letter.after.past(", & and or").is("II III IV only"))
+        || (dash.is("-") && dash.before().is(")") && !dash.word().spaced && !dash.next().word().spaced)
 }
 
 /// Adds the other options of "A) Paris and C) Rome", or of one such on each line.
@@ -104,9 +130,11 @@ fn single(place: Cursor) -> Option<Group> {
     }
     let is_closed = after.at > next.at;
     let is_lower = |word: Cursor| word.word().text.starts_with(char::is_lowercase);
-    let runs_on = !is_closed && !next.is(AFTER_A_LETTER) && (is_lower(next) || next.is("= < > + ^"));
+    let ends = is_closed || next.is(AFTER_A_LETTER) || (!is_lower(place) && next.is(AFTER_A_CAPITAL));
+    let runs_on = !ends && (is_lower(next) || next.is("= < > + ^"));
     let is_english = match text {
-        "A" | "I" => runs_on,
+        "A" => runs_on && !(place.before().is("is be option choice") && next.is(NO_NOUN)),
+        "I" => runs_on,
         "a" | "i" => runs_on || (!is_closed && (next.is("(") || (next.is_word() && !next.is(AFTER_A_LETTER)))),
         _ => is_lower(place) && runs_on,
     };

@@ -19,13 +19,24 @@ const CORRECTION: &str = "wait actually sorry correction instead mistake reflect
 pub fn chosen(reply: &str) -> Letters {
     let words = words::split(reply);
     let (mut place, mut held, mut corrected) = (Cursor::new(&words), None::<(Claim, Letters)>, false);
+    // A label at the reply's start may be the first of several that it goes through.
+    let (mut opening, mut goes_through) = (None::<Letters>, false);
     while !place.is_outside() {
         let Some(group) = letters::group(place) else {
             corrected |= place.is(CORRECTION) || (place.is("no") && place.next().is(", : . ! -"));
             place = place.next();
             continue;
         };
+        if group.labelled && place.before().past("( -").is(". \n") {
+            let first = opening.get_or_insert_with(|| group.letters.clone());
+            goes_through |= *first != group.letters;
+        }
         if let Some(claim) = claim::of(place, &group) {
+            let outweighs_label = match claim {
+                Claim::Supposed => goes_through || (opening.is_some() && !claim::is_unreal(place)),
+                Claim::Doubtful => goes_through,
+                _ => false,
+            };
             let concludes = place.before().until(". ! ? \n").take(4).any(|word| word.is("so therefore thus hence"));
             let overrides = (corrected && claim > Claim::Mention) || (concludes && claim == Claim::Praise);
             held = Some(match held {
@@ -38,6 +49,7 @@ pub fn chosen(reply: &str) -> Letters {
                 Some((Claim::SetOff, earlier)) if claim == Claim::SetOff && earlier.len() == 1 && !overrides => {
                     (claim, earlier)
                 }
+                Some((Claim::SetOff, _)) if outweighs_label => (claim, group.letters),
                 Some((plainer, _)) if overrides => (plainer.max(claim), group.letters),
                 Some((plainer, earlier)) if plainer > claim => (plainer, earlier),
                 _ => (claim, group.letters),

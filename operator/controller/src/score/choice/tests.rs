@@ -73,6 +73,7 @@ fn a_word_a_denial_or_a_supposition_chooses_nothing() {
         "Answer: I cannot tell",
         "Answer: I'm not sure",
         "The answer is a ring.",
+        "The correct answer is \"A whale.\"",
         "The answer is a 5-carbon ring.",
         "The answer is Benzene",
         "The answer is X-ray diffraction.",
@@ -185,4 +186,55 @@ fn any_text_is_read_to_its_end() {
         });
         assert_reads(&[("D", &[&format!("{} etc.\nAnswer: D", String::from_iter(noise))])]);
     }
+}
+
+#[test]
+fn an_options_text_neither_rejects_it_nor_adds_a_letter() {
+    let b = [
+        "Answer: B. False",
+        "Answer: B False",
+        "B) Cannot be determined",
+        "(B) False",
+        "B. Incorrect",
+        "Let me think.\nB) Not enough information",
+        "The answer is B. Not enough information",
+        "The answer is (B) doesn't change",
+        "The answer is B not A.",
+        r"\boxed{B} not A",
+        "A. False\nB. True\nC. False",
+        "A. Incorrect\nB. Correct",
+        "The answer is B, I and II only.",
+        "Answer: B, I only",
+        "(B) (R)-2-butanol",
+        "Answer: (B) (E)-but-2-ene",
+        "Answer: B (Paris), and C (Rome) is wrong",
+        "Answer: B (Paris), C (Rome) lies in Italy",
+    ];
+    let a = ["The answer is A based on the passage.", "Answer: A according to it", "The answer is A given the data."];
+    let none = [
+        "Answer: A - Paris or C - Rome",
+        "Answer: A (Paris) or C (Rome)",
+        "Option B: incorrect, as it boils.",
+        "Answer: B is not correct",
+    ];
+    let both = ["Answer: A (Paris) and C (Rome)", "Answer: A (Paris), C (Rome)"];
+    assert_reads(&[("B", &b), ("A", &a), ("", &none), ("AC", &both)]);
+}
+
+#[test]
+fn a_conditional_yields_only_to_an_earlier_statement_of_the_answer() {
+    let b = [
+        "A. 3 is too small.\nB. 4 fits.\nAssuming ideal gas, the answer is B.",
+        "A. 3 is too small.\nB. 4 fits.\nIf we plug it in, it holds, so the answer is B",
+        "A. 3 is too small.\nB. 4 fits.\nIf it is ideal, the answer would be B.",
+        "A. 3 is too small.\nB. 4 fits.\nThe answer is B given the data.",
+        "A. 3 is too small.\nAssuming ideal gas, the answer is B.",
+        "The answer is B. Without friction the answer would be C.",
+        "The answer is B. For a solid, the answer would be C.",
+        "The answer is B given the data. If n is 0, the answer is C.",
+        "B. Benzene\nIf it were a solid, the answer would be C.",
+        "If n is 0, the answer is C. B is correct.",
+        "Without friction the answer would be B.",
+    ];
+    assert_reads(&[("B", &b)]);
 }

@@ -97,6 +97,10 @@ impl<'a> Cursor<'a> {
         Self { at: self.at - 1, step: -1, ..self }
     }
 
+    pub fn forwards(self) -> Self {
+        Self { step: 1, ..self }
+    }
+
     pub fn word(self) -> Word<'a> {
         usize::try_from(self.at).ok().and_then(|at| self.words.get(at)).copied().unwrap_or(LINE_END)
     }

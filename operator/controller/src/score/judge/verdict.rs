@@ -22,27 +22,43 @@ struct Patterns {
     /// A line such as `Confidence: high`.
     field: Regex,
     second_thought: Regex,
+    /// What stands between a verdict and the number that plainly corrects it.
+    correction: Regex,
+    /// What comes before a number that is only supposed, or is the candidate's.
+    unasserted: Regex,
 }
 
 static PATTERNS: LazyLock<Result<Patterns, regex_lite::Error>> = LazyLock::new(|| {
-    let opening =
-        r"(?:^|\n|[.!?;,)>]|\s-|[–—({]|\b(?:verdict|answer|conclusion|result|grade):|\b(?:so|therefore|thus|hence)\b)";
+    let opening = r"(?:^|\n|[.!?;,)>|]|\s-|[–—({•\x{2190}-\x{2bff}\x{fe0f}\x{1f300}-\x{1faff}]|\b(?:verdict|answer|conclusion|result|grade):|\b(?:so|therefore|thus|hence)\b)";
     let label =
         r"(?:(?:the|my|final|overall|total|correctness)\s)*score(?:\s?\(0\s?(?:-|to)\s?1\))?\s?(?:[:=]|\sis\b:?)";
     Ok(Patterns {
         quotation: Regex::new(r#""[^"]*"|“[^”]*”|«[^»]*»|`[^`]*`|\B['‘][^'’]*['’]\B"#)?,
         introduction: Regex::new(
-            r"\b(?:wrote|writes|says|said|states|claims|contains|includes|reads|ends|quot\w+|candidate\S*(?: \w+)?)(?: \w+){0,3}:$",
+            r"\b(?:wrote|writes|says|said|states|claims|contains|includes|reads|ends|quot\w+|candidate\S*)(?: (?:final|full|answer|answered|response|reply|replied|output|solution|submission|gave|is|was|with|this|the|following|line|text|words|only|as|follows|here|exactly|verbatim|that|it))*:$",
         )?,
         markup: Regex::new(r"\\(?:boxed|text\w*|math\w+|[()\[\],])|[*`#$\[\]{}]|\b_+|_+\b")?,
         verdict: Regex::new(&format!(r"{opening}[ \t-]*{label}\s*([-+]?[0-9]*\.?[0-9]+)"))?,
-        other_number: Regex::new(
+        other_number: Regex::new(concat!(
             r#"^(?:[\w%"”'’?]|[.,:][0-9]|\s*(?:[-–/%+×]\s*[0-9]|[/%])|[ (,]*(?:\w+ ){0,3}(?:of|or|to|scale|in)\s+\(?[0-9])"#,
+            r"|^[ (,]*(?:(?:\w+ )?out of|of (?:three|four|five|ten)|max(?:imum)?|on a \S+ scale)\b",
+            r"|^[ (,]*(?:(?:scale|range|from):? )?[01]\s*[-–]\s*[0-9]",
+            r"|^[ (,]*(?:only )?(?:if|unless|when|provided)\b|\b(?:otherwise|else),? [0-9]|[0-9] otherwise\b",
+        ))?,
+        whole_scale: Regex::new(
+            r"^\s*(?:/|\(?out of|\((?:scale:? )?0\s?(?:[-–]|to)|\(?on a 0[-–])\s*(?:1(?:\.0+)?|one\b)(?:$|[^0-9.,]|[.,](?:$|[^0-9]))",
         )?,
-        whole_scale: Regex::new(r"^\s*(?:/|\(?out of)\s*1(?:\.0+)?(?:$|[^0-9.,]|[.,](?:$|[^0-9]))")?,
         field: Regex::new(r"^[a-z ]{1,30}:")?,
         second_thought: Regex::new(
             r"\b(?:wait|actually|reflection|hmm|unsure|not sure|can.?t tell|cannot tell|revis\w+)\b",
+        )?,
+        correction: Regex::new(concat!(
+            r"[.!?\n]\W*(?:but |no, |hmm, )?(?:wait|actually|correction|oops|sorry|my mistake|i was wrong|i misread",
+            r"|(?:on|upon) (?:reflection|second thoughts?)|let me (?:reconsider|correct))\b",
+            r"(?:(?s:.*)(?:[^:]\n|[.!?]|\bso\b))?\W*(?:(?:the|my|final|overall) )*score(?: is)?\W*$",
+        ))?,
+        unasserted: Regex::new(
+            r"(?:^|[.!?\n])\W*(?:(?:if|had|unless|otherwise)\b[^.!?\n]*|(?:the )?candidate\S* \w+: *)score(?: is)?\W*$",
         )?,
     })
 });
@@ -51,6 +67,7 @@ pub fn read(reply: &str) -> Result<f64, String> {
     let patterns = PATTERNS.as_ref().map_err(ToString::to_string)?;
     let reply = reasoning::split(reply).answer;
     let end = text::suffix(reply.trim(), MAX_BYTES).to_lowercase().replace('：', ":").replace("\"score\"", "score");
+    let end = end.replace(|c: char| c.is_whitespace() && c != '\n', " ");
     // A verdict that is set off as a quotation is the judge's own only if there is no other.
     let texts = [false, true].map(|set_off| patterns.own_words(&end, set_off));
     let found = texts.iter().find(|words| patterns.verdict.is_match(words)).and_then(|words| patterns.score(words));
@@ -99,9 +116,11 @@ impl Patterns {
         let after = &words[last.end()..];
         let (comment, later) = after.split_once('\n').unwrap_or((after, ""));
         let is_on_scale = self.whole_scale.is_match(comment) || !self.other_number.is_match(comment);
-        // A later line may correct an earlier one, but only as the reply's last word.
-        let mut rivals = all.iter().filter(|other| other.as_str().parse() != Ok(score));
-        let is_undisputed = rivals.all(|rival| later.is_empty() && words[rival.end()..last.start()].contains('\n'));
+        // A verdict may be corrected, but only plainly and as the reply's last word.
+        let rival = all.iter().rposition(|other| other.as_str().parse() != Ok(score));
+        let is_corrected = |at: usize| self.correction.is_match(&words[all[at].end()..all[at + 1].start()]);
+        let is_undisputed = rival.is_none_or(|at| later.is_empty() && is_corrected(at))
+            && !self.unasserted.is_match(&words[..first.start()]);
         let comes_first = !words[..first.start()].trim_end().contains('\n');
         let is_final = later.is_empty() || comes_first || self.field.is_match(later);
         let is_kept = !self.second_thought.is_match(after) && !has_other_score(after);
@@ -148,6 +167,14 @@ mod tests {
             "Score: 1\nBoth name Paris.",
             "It matches.\nScore: 1\nConfidence: high",
             "Score: 0\nWait, the units differ.\nScore: 1",
+            "Score: 0\nActually, both name Paris, so the score is 1.",
+            "The candidate's answer matches the reference:\n\nScore: 1",
+            "The candidate says the same thing:\nScore: 1",
+            "✅ Score: 1",
+            "Both name Paris → Score: 1",
+            "Score:\u{a0}1",
+            "Score: 1 (0-1)",
+            "Score: 1 out of one",
             "The candidate's answer matches the reference's.\r\nScore: 1\r\n",
         ];
         assert_reads(Some(1.0), &replies);
@@ -194,6 +221,20 @@ mod tests {
             "Score: 0-1",
             "Score: 0 or 1",
             "Score: 0. Score: 1",
+            "Score: 0\nScore: 1",
+            "Score: 0\nConfidence:\nscore: 0.9",
+            "Score: 0\nFor style, the score is 0.9.",
+            "Score: 0\nCandidate's answer: Score: 1",
+            "Score: 0\nThe candidate wrote:\nParis\nScore: 1",
+            "Score: 0\nThe candidate actually wrote:\nParis\nScore: 1",
+            "Score: 0\nIf it had said Paris, score: 1",
+            "Score: 0\nActually, if it had said Paris, score: 1",
+            "If it had said Paris, score: 1",
+            "Candidate's answer: Score: 1",
+            "Score: 1 out of ten",
+            "Score: 1 (1-10)",
+            "Score: 1 [0-100]",
+            "Score: 1 if it matches, otherwise 0.",
             "Score: 1\nOn reflection, I can't tell.",
             "Score: 1\nFinal score: N/A",
             "Confidence score: 0.9",

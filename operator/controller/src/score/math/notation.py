@@ -65,12 +65,25 @@ EULER = re.compile(r"(?<![\w.])([2-9]|\d\d+)e([-+][1-9])")
 GROUPED_DIGITS = re.compile(r"-?[1-9]\d{0,2}(?:\s\d{3})+(?:\.\d+)?")
 # What shows that an expression is a program's, and no LaTeX.
 SIGN = re.compile(rf"\*|//|\d(?:[jJ]|_\d{{3}})\b|\b{MODULE}|\b(?:{NAME})\(|\b(?:pi|tau|inf|oo)\b")
-ATOM = rf"(?:{DIGITS}j?|{MODULE}?(?:pi|tau|inf|oo|{'|'.join(GREEK)}|[A-Za-z]))\b"
+SYMBOLS = str.maketrans("\N{MINUS SIGN}\N{MULTIPLICATION SIGN}·÷", "-**/")
+# Where a factor follows another without a sign, as in 2 sqrt(3).
+FACTOR = rf"(?<=[\d)]) ?(?={MODULE}?(?:(?:{NAME})\(|pi\b))"
+ATOM = rf"(?:{DIGITS}j?|{MODULE}?(?:pi|tau|inf|oo|{'|'.join(GREEK)}|[A-Za-z]))(?:\b|(?={FACTOR}))"
 OPERAND = rf"(?:{MODULE}?(?:{NAME})\(|[-(]){{0,20}}{ATOM}\)*"
-JOINT = r"(?:\*\*|//|[-+*/^]| (?:\*\*|//|[-+*/^]) |, ?(?=[^()]{1,40}\)))"
+# Two stars with a space on one side only are Markdown's.
+JOINT = r"(?:\*\*| \*\* | ?(?://|[-+*/^]) ?|, ?(?=[^()]{1,40}\)))"
+ANSWER = r"(?i:\b(?:answer|result)\**(?: is\b|:| =))[\s:*]{0,9}"
+AFTER_ANSWER = re.compile(rf"{ANSWER}(?:(?:exactly|about|approximately) )?(?:\w ?= ?)?\Z")
+STATED_ANSWER = re.compile(rf"{ANSWER}[-(]*[\d$\\]")
+# What may come before a whole expression, and what may not come after one.
+PROSE = re.compile(r"(?:\A|[\n:=]|[.,;] |[A-Za-z]{2} \(?) *\Z")
+SPELLED_OPERATOR = re.compile(r"(?i)\b(?:times|plus|minus|negative|over|by|twice|half)\s+\Z")
+MORE = re.compile(
+    r"[\w(!]| ?(?:[+±/^√\\]|[-*]? ?[\dπ√])| +(?:times|plus|minus|over|divided|squared|cubed)\b"
+)
 LATEX = r"\$\$.*?\$\$|\$[^$\n]*\\[^$\n]*\$|\\\(.*?\\\)|\\\[.*?\\\]"
 EXPRESSION = re.compile(
-    rf"{LATEX}|(?<![\w.\\])(?:\*\*|[`$])?(?P<code>{OPERAND}(?:{JOINT}{OPERAND})*)(?:\*\*|[`$])?",
+    rf"{LATEX}|(?<![\w.\\])(?:\*\*|[`$])?(?P<code>{OPERAND}(?:(?:{JOINT}|{FACTOR}){OPERAND})*)(?:\*\*|[`$])?",
     re.DOTALL,
 )
 
@@ -106,10 +119,10 @@ def latex(node: ast.expr) -> str:
 
 def from_python(code: str) -> str | None:
     """None unless the text is an expression in Python that LaTeX would read differently."""
-    code = re.sub(r"(?<=\d) ?(?=pi\b)", "*", code)
+    code = re.sub(FACTOR, "*", code)
     if not SIGN.search(code):
         return None
-    source = re.sub("=+", "==", code.strip().replace("^", "**"))
+    source = re.sub("=+", "==", code.strip().translate(SYMBOLS).replace("^", "**"))
     try:
         tree = ast.parse(source, mode="eval").body
         if not isinstance(tree, ast.Tuple | ast.List | ast.Set):
@@ -127,20 +140,40 @@ def from_python(code: str) -> str | None:
 
 
 def in_prose(text: str) -> str:
-    """Sets each of a program's expressions between dollar signs, where the library finds it."""
+    """Sets a program's expression between dollar signs, if it is the answer and is whole.
+
+    The library prefers what stands between them to all else, so a part or an aside must stay out.
+    """
+    # It has the same length, so places in one hold for the other.
+    plain = text.translate(SYMBOLS)
+    stated = STATED_ANSWER.search(plain)
+    end = len(plain.rstrip(" \n.!*`$"))
+
+    def is_answer(found: re.Match[str]) -> bool:
+        before = plain[max(0, found.start() - 60) : found.start()]
+        if AFTER_ANSWER.search(before):
+            return not MORE.match(plain, found.end())
+        is_whole = PROSE.search(before) and not SPELLED_OPERATOR.search(before)
+        return bool(is_whole) and found.end() >= end and not stated
 
     def rewrite(found: re.Match[str]) -> str:
-        code = found["code"] or ""
+        code, written = found["code"] or "", text[found.start() : found.end()]
+        if not code or not is_answer(found):
+            return written
         # The expression may be the end of a remark in brackets.
         surplus = max(0, code.count(")") - code.count("("))
         formula = from_python(code[: len(code) - surplus])
         is_word = code.isalpha() and not text[: found.start()].endswith(("is ", ": ", "= "))
         # The library reads plain arithmetic by itself.
         if formula is None or is_word or not re.search(r"[A-Za-z]|\*\*|//", code):
-            return found[0]
+            return written
         return f" ${formula}$ {')' * surplus}"
 
-    return EXPRESSION.sub(rewrite, text)
+    pieces, start = [], 0
+    for found in EXPRESSION.finditer(plain):
+        pieces += [text[start : found.start()], rewrite(found)]
+        start = found.end()
+    return "".join(pieces) + text[start:]
 
 
 def without_exponents(text: str) -> str:
