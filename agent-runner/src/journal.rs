@@ -27,6 +27,8 @@ const ENVELOPE_BYTES: usize = 64 << 10;
 
 pub struct Journal {
     conversation: Conversation,
+    /// When an earlier attempt prepared the workspace.
+    prepared: Option<Timestamp>,
     handle: Handle,
     connections: Arc<proxy::Log>,
     tab: Tab,
@@ -56,7 +58,7 @@ pub struct Writer(AbortOnDropHandle<Result<(), client::Error>>);
 impl Journal {
     /// Reads what earlier attempts wrote, and fences them by taking the next record.
     pub async fn open(client: Client, attempt: u32) -> Result<(Self, Writer)> {
-        let mut conversation = Conversation::default();
+        let (mut conversation, mut prepared) = (Conversation::default(), None);
         // A journal that was begun without a clock stays without one, since it would miss some of the work.
         let (summary, waits) = (Summary { clock: Some(Clock::default()), ..Summary::default() }, client.waits.clone());
         let tab = client.tab.clone();
@@ -74,6 +76,8 @@ impl Journal {
             let more = !page.is_empty();
             for record in page {
                 ensure!(record.attempt <= attempt, "attempt {} has taken over the run", record.attempt);
+                let preparation = record.entries.iter().find(|entry| matches!(entry.event, Event::Prepared(_)));
+                prepared = preparation.map(|entry| entry.time).or(prepared);
                 record.entries.into_iter().for_each(|entry| conversation.apply(entry.event));
                 cursor.seq = record.seq + 1;
                 cursor.summary = record.summary;
@@ -99,13 +103,25 @@ impl Journal {
             Writer(AbortOnDropHandle::new(tokio::spawn(cursor.write_all(entries, awaited.subscribe(), progress))));
         let handle = Handle { queue, waits, appended: Arc::default(), awaited, stored };
         Ok((
-            Self { conversation, connections: proxy::Log::new(handle.clone()), tab, handle, latest: 0, spent: 0 },
+            Self {
+                conversation,
+                prepared,
+                connections: proxy::Log::new(handle.clone()),
+                tab,
+                handle,
+                latest: 0,
+                spent: 0,
+            },
             writer,
         ))
     }
 
     pub fn handle(&self) -> Handle {
         self.handle.clone()
+    }
+
+    pub fn prepared_earlier(&self) -> Option<Timestamp> {
+        self.prepared
     }
 
     pub fn connections(&self) -> &Arc<proxy::Log> {

@@ -86,6 +86,7 @@ impl Attempt<'_> {
         {
             return Ok(with_files(outcome, Err(why), Ok(None), Blame::Unknown));
         }
+        self.recall_survey(journal).await?;
         if outcome.answer.is_none() && limits::REASONS.contains(&outcome.reason) {
             outcome.answer = answer::salvage(self).await?;
         }
@@ -101,6 +102,11 @@ impl Attempt<'_> {
             (true, true) => transfer::save(self.client, self.sandbox, self.assignment).await?,
         };
         Ok(with_files(outcome, outputs, saved, Blame::Unknown))
+    }
+
+    async fn recall_survey(&self, journal: &Journal) -> Result<()> {
+        let Some(time) = journal.prepared_earlier() else { return Ok(()) };
+        transfer::recall(self.sandbox, &self.assignment.workspace, time.into()).await
     }
 
     fn is_unprepared(&self, conversation: &Conversation) -> bool {
@@ -153,6 +159,8 @@ impl Attempt<'_> {
                 Err(outcome) => return Ok(outcome),
             }
         }
+        // Before the work can delete what the survey left.
+        self.recall_survey(journal).await?;
         match work {
             Work::Agent(spec) => agent::run(self, spec, journal).await,
             Work::Plain(_) => anyhow::bail!("a run in mode Plain is for a worker"),

@@ -12,8 +12,9 @@ use agentrun_protocol::journal::Fork;
 use agentrun_protocol::pod;
 use anyhow::{Context, Result, bail};
 
-use super::leftovers;
+use super::leftovers::{self, Leftovers};
 use crate::link::{MAX_REPOSITORIES, Response};
+use crate::tools::is_program_copy;
 use crate::{answer, transfer};
 
 const LEFTOVER: &str = "it was there before this run, which did not write it";
@@ -74,13 +75,13 @@ fn explained(unpacked: Result<Stats, Error>) -> Result<Stats> {
     }
 }
 
-pub fn save(workspace: &Workspace, out: impl Write) -> Result<Response> {
+pub fn save(workspace: &Workspace, leftovers: &Leftovers, out: impl Write) -> Result<Response> {
     let root = fs::canonicalize(&workspace.path)?;
     let (exclude, lists) = (left_out(&root, root.join("lost+found"))?, leftovers::lists());
     let (output, earlier) =
-        (Path::new(&workspace.output_path).strip_prefix(&workspace.path)?, leftovers::untouched(workspace)?);
+        (Path::new(&workspace.output_path).strip_prefix(&workspace.path)?, leftovers.untouched(workspace));
     let choose = |name: &Path, _: &_| match name {
-        _ if name == lists || exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
+        _ if name == lists || is_program_copy(name) || exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
         _ if name.strip_prefix(output).is_ok_and(|name| earlier.contains(name)) => Choice::Skip(LEFTOVER),
         _ => Choice::Keep,
     };
@@ -93,16 +94,18 @@ fn left_out(root: &Path, also: PathBuf) -> Result<Vec<PathBuf>> {
     Ok(foreign.filter_map(|path| Some(path.strip_prefix(root).ok()?.into())).collect())
 }
 
-pub fn pack(workspace: &Workspace, out: impl Write) -> Result<Response> {
+pub fn pack(workspace: &Workspace, leftovers: &Leftovers, out: impl Write) -> Result<Response> {
     let root = match fs::canonicalize(&workspace.output_path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Response::Done),
         root => root?,
     };
     let whole = fs::canonicalize(&workspace.path)?;
-    let (home, earlier) = (whole.join(pod::HOME_DIR), leftovers::untouched(workspace)?);
+    let (home, earlier) = (whole.join(pod::HOME_DIR), leftovers.untouched(workspace));
     let (exclude, foreign) = (left_out(&root, home.clone())?, left_out(&whole, home)?);
-    let is_excluded = |name: OsString| exclude.iter().any(|path| *path == name) || earlier.contains(Path::new(&name));
-    if fs::read_dir(&root).is_ok_and(|children| children.flatten().map(|child| child.file_name()).all(is_excluded)) {
+    let is_excluded = |name: PathBuf| exclude.contains(&name) || earlier.contains(&name) || is_program_copy(&name);
+    if fs::read_dir(&root)
+        .is_ok_and(|children| children.flatten().map(|child| child.file_name().into()).all(is_excluded))
+    {
         return Ok(Response::Done);
     }
     let is_work = |file: &PathBuf| {
@@ -110,7 +113,7 @@ pub fn pack(workspace: &Workspace, out: impl Write) -> Result<Response> {
         file.is_file() && file.strip_prefix(&whole).is_ok_and(is_own)
     };
     let choose = |name: &Path, found: &Metadata| match name {
-        _ if exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
+        _ if is_program_copy(name) || exclude.iter().any(|excluded| excluded == name) => Choice::Omit,
         _ if earlier.contains(name) => Choice::Skip(LEFTOVER),
         _ if found.is_symlink() => stranded(&root, name).filter(is_work).map_or(Choice::Keep, Choice::Instead),
         _ => Choice::Keep,

@@ -10,6 +10,7 @@ mod commands;
 mod environment;
 mod escapes;
 mod files;
+mod frames;
 mod git;
 mod guard;
 mod leftovers;
@@ -32,6 +33,7 @@ use rustix::io::Errno;
 use self::commands::Commands;
 use self::environment::Environment;
 use self::guard::{Children, Guard};
+use self::leftovers::Leftovers;
 use self::peer::Peer;
 use self::program::Program;
 use crate::link::frame::Frame;
@@ -63,8 +65,8 @@ fn serve() -> Result<()> {
     let (child_exits, signal_writer) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(libc::SIGCHLD, signal_writer)?;
     let (commands, buffer) = (Commands::new(), vec![0; capture::READ_BYTES]);
-    let (guard, environment) = (Guard::new(limits), Environment::new());
-    let mut executor = Executor { peer, child_exits, commands, program: None, guard, environment, buffer };
+    let (guard, environment, leftovers) = (Guard::new(limits), Environment::new(), Leftovers::default());
+    let mut executor = Executor { peer, child_exits, commands, program: None, guard, environment, leftovers, buffer };
     loop {
         executor.turn()?;
     }
@@ -77,6 +79,7 @@ struct Executor {
     program: Option<Program>,
     guard: Guard,
     environment: Environment,
+    leftovers: Leftovers,
     buffer: Vec<u8>,
 }
 
@@ -181,10 +184,14 @@ impl Executor {
                 archives::overlay(workspace.as_ref(), directory.as_ref(), self.peer.incoming())
             }
             Request::Restore(workspace) => archives::restore(&workspace, self.peer.incoming()),
-            Request::Save(workspace) => archives::save(&workspace, &mut self.peer),
-            Request::Pack(workspace) => archives::pack(&workspace, &mut self.peer),
-            Request::Survey(workspace) => leftovers::survey(&workspace),
-            Request::Vouch(workspace) => leftovers::vouch_for_answer(&workspace),
+            Request::Save(workspace) => archives::save(&workspace, &self.leftovers, &mut self.peer),
+            Request::Pack(workspace) => archives::pack(&workspace, &self.leftovers, &mut self.peer),
+            Request::Survey(workspace) => self.leftovers.survey(&workspace),
+            Request::Recall { workspace, surveyed } => {
+                self.leftovers.recall(&workspace, surveyed);
+                Ok(Response::Done)
+            }
+            Request::Vouch(workspace) => Ok(self.leftovers.vouch_for_answer(&workspace)),
             Request::Quiesce => {
                 self.kill_all();
                 Ok(Response::Done)

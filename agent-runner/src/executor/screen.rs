@@ -6,6 +6,7 @@ use std::mem::take;
 use memchr::{memchr, memchr3, memrchr_iter};
 
 use super::escapes::{ESCAPE, Sequence, Step};
+use super::frames::{has_percentage, is_blank, is_same_bar};
 
 const BACKSPACE: u8 = 0x08;
 /// How far up the cursor can go, to redraw several bars at once.
@@ -24,6 +25,8 @@ pub struct Screen {
 
 #[derive(Default)]
 struct Row {
+    /// The frames before `earlier` that no later one replaced, as lines.
+    kept: Vec<u8>,
     /// The frame that `text` was drawn over.
     earlier: Vec<u8>,
     text: Vec<u8>,
@@ -85,14 +88,19 @@ impl Screen {
         let row = &mut self.row;
         row.ends_in_return = false;
         if take(&mut row.is_at_start) {
-            row.earlier = take(&mut row.text);
+            row.begin_frame();
+            if row.kept.len() > MAX_FRAME_BYTES {
+                self.above.drain(..).for_each(|row| row.settle(out));
+                out.append(&mut row.kept);
+            }
         }
         for _ in 0..take(&mut row.backspaces).min(row.text.len()) {
             while row.text.pop().is_some_and(|byte| byte & 0xc0 == 0x80) {}
         }
         row.text.extend_from_slice(text);
         if row.text.len() > MAX_FRAME_BYTES {
-            let start = Row { earlier: take(&mut row.earlier), text: take(&mut row.text), ..Row::default() };
+            let (kept, earlier, text) = (take(&mut row.kept), take(&mut row.earlier), take(&mut row.text));
+            let start = Row { kept, earlier, text, ..Row::default() };
             self.above.drain(..).chain([start]).for_each(|row| row.settle(out));
         }
     }
@@ -119,21 +127,31 @@ impl Row {
         self.text.is_empty() && self.ending.is_empty()
     }
 
-    /// Other text that lands on a bar doesn't hide the bar's last frame.
-    fn settle(self, out: &mut Vec<u8>) {
-        let is_blank = |frame: &[u8]| frame.trim_ascii().is_empty();
-        if !is_blank(&self.earlier) && (is_blank(&self.text) || !label(&self.earlier).eq(label(&self.text))) {
-            out.extend(self.earlier);
-            out.push(b'\n');
+    fn begin_frame(&mut self) {
+        if !is_blank(&self.text) {
+            self.keep_earlier();
+            self.earlier = take(&mut self.text);
+        } else if has_percentage(&self.earlier) {
+            // The bar has erased itself.
+            self.earlier.clear();
         }
+        self.text.clear();
+    }
+
+    /// Only the same bar's next frame hides a frame.
+    fn keep_earlier(&mut self) {
+        if !is_blank(&self.earlier) && !is_same_bar(&self.earlier, &self.text) {
+            self.kept.append(&mut self.earlier);
+            self.kept.push(b'\n');
+        }
+    }
+
+    fn settle(mut self, out: &mut Vec<u8>) {
+        self.keep_earlier();
+        out.extend(self.kept);
         out.extend(self.text);
         out.extend_from_slice(self.ending);
     }
-}
-
-/// What the frames of one bar have in common: the letters before the first number.
-fn label(frame: &[u8]) -> impl Iterator<Item = &u8> {
-    frame.iter().take_while(|byte| !byte.is_ascii_digit()).filter(|byte| byte.is_ascii_alphabetic())
 }
 
 #[cfg(test)]
@@ -170,6 +188,29 @@ mod tests {
             ("a 1\nb 1\n\x1b[2Aa 2\nb 2\nend\n", "a 2\nb 2\nend\n"),
             ("a\r\nb\r\r\n\r\nc", "a\r\nb\r\n\r\nc"),
             ("name\r,age\n", "name\n,age\n"),
+        ]);
+    }
+
+    #[test]
+    fn what_is_no_bar_keeps_every_line() {
+        let long = "1,Ann\r2,Bob\r".repeat(1000) + "end";
+        for printed in [
+            "id,name\r1,Ann\r2,Bob\r3,Cy\r4,Di",
+            "1,2.5\r2,3.5\r100,200\r101,300",
+            "1\t5%\r2\t6%\r3;a b;7%\r4;a b;8%",
+            "1 2.5\r2 3.5\r3 4.5",
+            "1 Ann\r2 Bob\r3 Cy",
+            "один\rдва\rтри",
+            &long,
+        ] {
+            check(&[(printed, &printed.replace('\r', "\n"))]);
+        }
+        check(&[
+            ("\r300%\rERROR: disk bad\r1%\r2%\r3%", "300%\nERROR: disk bad\n3%"),
+            ("ERROR\r     \rstep 1\r      \rstep 2", "ERROR\nstep 2"),
+            ("1/3\r2/3\r3/3", "3/3"),
+            (" 1,024  1%  9kB/s\r 2,048,000  99%  2MB/s", " 2,048,000  99%  2MB/s"),
+            (" 0%| | 0/2 [00:00<?, ?it/s]\r50%|█| 1/2 [00:02<00:02, 2s/it]", "50%|█| 1/2 [00:02<00:02, 2s/it]"),
         ]);
     }
 

@@ -5,6 +5,8 @@
 
 pub mod frame;
 
+use std::time::SystemTime;
+
 use agentrun_protocol::archive::Stats;
 use agentrun_protocol::assignment::Workspace;
 use agentrun_protocol::journal::{Fork, Stream};
@@ -74,6 +76,11 @@ pub enum Request {
     Pack(Workspace),
     /// Notes what the output directory holds before the work begins. Answered by [`Response::Done`].
     Survey(Workspace),
+    /// Takes up an earlier attempt's survey. Answered by [`Response::Done`].
+    Recall {
+        workspace: Workspace,
+        surveyed: SystemTime,
+    },
     /// Answered by [`Response::Done`] if `answer.txt` was written since, and otherwise by [`Response::NotFound`].
     Vouch(Workspace),
     /// Kills every process. Answered by [`Response::Done`].

@@ -19,17 +19,35 @@ pub fn parse<T: Tool>(arguments: &str) -> Result<T, String> {
         let position = format!(" at line {} column {}", error.line(), error.column());
         let error = quote(error.to_string().trim_end_matches(&position));
         let known = T::parameters();
-        let unknown: Vec<_> = given(arguments).filter(|name| known["properties"].get(name).is_none()).collect();
+        let unknown: Vec<_> =
+            given::<T>(arguments).into_keys().filter(|name| known["properties"].get(name).is_none()).collect();
         let unknown =
             if unknown.is_empty() { String::new() } else { format!(" Unknown: {}.", quote(&unknown.join(", "))) };
         format!("Invalid arguments: {error}.{unknown} Call {} again with arguments like {}", T::NAME, T::EXAMPLE)
     })
 }
 
-/// The names of the arguments that say something. Some models send all that there are, and leave the rest blank.
-pub fn given(arguments: &str) -> impl Iterator<Item = String> {
-    let fields: Fields = serde_json::from_str(arguments).unwrap_or_default();
-    fields.into_iter().filter(|(_, value)| !matches!(value.get(), "null" | r#""""# | "[]" | "0")).map(|(name, _)| name)
+/// The arguments that say something. Some models send all that there are, and leave the rest blank.
+pub fn given<T: Tool>(arguments: &str) -> Fields {
+    let (mut fields, known): (Fields, _) = (serde_json::from_str(arguments).unwrap_or_default(), T::parameters());
+    fields.retain(|name, value| match value.get() {
+        "null" | r#""""# => false,
+        // Anywhere else, these may be meant as text.
+        "[]" | "0" => known["properties"][name]["type"].as_str().is_none_or(|kind| kind == "string"),
+        _ => true,
+    });
+    fields
+}
+
+/// The words of a name in snake case, camel case or the like, in lower case.
+pub fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for letter in name.chars() {
+        spaced.extend((previous.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        spaced.push(letter.to_ascii_lowercase());
+        previous = letter;
+    }
+    spaced.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).map(String::from).collect()
 }
 
 /// A string's text, or any other value as it was written. Models and servers send text that is JSON as JSON.

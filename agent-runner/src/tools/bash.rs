@@ -4,12 +4,14 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::{self, Fields};
 use super::{Context, Output, Tool, Toolbox};
 use crate::link::{Captured, Command, Exit, Loss, MAX_STATE_BYTES};
 use crate::sandbox::Ran;
 
 /// Even if every byte needs a JSON escape, the command fits in one frame.
 const MAX_COMMAND_BYTES: usize = 640 << 10;
+const NO_LAST_JOB: &str = "$! is empty until this command starts a job; to keep a job's id, use: command & pid=$!";
 
 #[derive(Deserialize)]
 pub struct Bash {
@@ -31,19 +33,47 @@ impl Tool for Bash {
         })
     }
 
-    async fn needs(&self, unused: &[String], _: &Context<'_>) -> Result<bool> {
-        Ok(unused.iter().any(|name| names_a_directory(name)))
+    async fn needs(&self, unused: &Fields, _: &Context<'_>) -> Result<bool> {
+        Ok(unused.keys().any(|name| names_a_directory(name)))
     }
 
     async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {
-        execute(self.command, context, true).await
+        let lacks_job = wants_earlier_job(&self.command);
+        let output = execute(self.command, context, true).await?;
+        Ok(if lacks_job { output.noting(NO_LAST_JOB) } else { output })
     }
 }
 
 /// In another directory than was meant, a command may destroy files.
 pub fn names_a_directory(argument: &str) -> bool {
-    let argument = argument.to_lowercase();
-    argument == "cd" || ["cwd", "pwd", "dir", "folder", "path"].iter().any(|word| argument.contains(word))
+    const WORDS: &str = "cd chdir curdir cwd dir directory dirname folder path pwd wd workdir workingdir \
+        workingdirectory";
+    arguments::words(argument).iter().any(|word| WORDS.split(' ').any(|known| known == word))
+}
+
+/// Whether a command looks as if it reads `$!` before it has started a job. Each shell has its own.
+fn wants_earlier_job(command: &str) -> bool {
+    let (mut rest, mut quote) = (command.as_bytes(), None);
+    loop {
+        rest = match (quote, rest) {
+            (_, []) => return false,
+            (Some(open), [byte, rest @ ..]) if open == *byte => {
+                quote = None;
+                rest
+            }
+            (Some(b'\''), [_, rest @ ..]) => rest,
+            (_, [b'$', b'!', ..] | [b'$', b'{', b'!', b'}', ..]) => return true,
+            (_, [b'\\', _, rest @ ..] | [b'$', b'$', rest @ ..] | [b'&', b'>', rest @ ..]) => rest,
+            (_, [b'&' | b'>' | b'<' | b'|', b'&', rest @ ..]) => rest,
+            // A here-document may be in any language.
+            (_, [b'&', ..] | [b'<', b'<', ..]) => return false,
+            (None, [open @ (b'\'' | b'"'), rest @ ..]) => {
+                quote = Some(*open);
+                rest
+            }
+            (_, [_, rest @ ..]) => rest,
+        };
+    }
 }
 
 /// Lost state is worth telling of only if the command `may_change_shell`.
@@ -98,6 +128,26 @@ fn readable(Captured { head, omitted, tail }: &Captured) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_whole_words_name_a_directory() {
+        for name in ["cwd", "CWD", "workdir", "workDir", "working_directory", "run-in-folder", "path"] {
+            assert!(names_a_directory(name), "{name}");
+        }
+        for name in ["redirect_stderr", "direct", "dirty", "xpath", "timeout"] {
+            assert!(!names_a_directory(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_last_job_is_missed_only_where_the_shell_would_expand_it() {
+        for command in ["kill $!", "a && wait \"${!}\"", "a 2>&1 &>b |& c; echo \"it's $!\"", "kill $!; a &"] {
+            assert!(wants_earlier_job(command), "{command}");
+        }
+        for command in ["a & kill $!", "a&\necho $!", "sed '$!d'", r"echo \$! $$!", "echo ${!a}", "perl <<'E'\n$!\nE"] {
+            assert!(!wants_earlier_job(command), "{command}");
+        }
+    }
 
     #[test]
     fn a_result_is_the_output_and_then_what_went_wrong() {

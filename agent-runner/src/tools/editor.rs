@@ -6,8 +6,10 @@ use agentrun_protocol::assignment::Workspace;
 use agentrun_protocol::{pod, text};
 use anyhow::Result;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::arguments::Fields;
 use super::edit::{self, Edit};
 use super::view::{self, MAX_FILE_BYTES, MAX_VIEW_BYTES};
 use super::{Context, Output, Tool, Toolbox, arguments};
@@ -102,9 +104,10 @@ impl Tool for Editor {
     }
 
     /// An unused argument may hold the text that was to replace the old, or ask to append.
-    async fn needs(&self, unused: &[String], context: &Context<'_>) -> Result<bool> {
+    async fn needs(&self, unused: &Fields, context: &Context<'_>) -> Result<bool> {
         Ok(match self.command {
-            _ if unused == ["view_range"] || self.path.len() > MAX_PATH_BYTES => false,
+            _ if unused.iter().all(|(name, value)| is_harmless(name, value)) => false,
+            _ if self.path.len() > MAX_PATH_BYTES => false,
             Action::View | Action::Insert => false,
             Action::StrReplace => self.new_str.as_ref().is_none_or(String::is_empty),
             Action::Create => {
@@ -134,6 +137,22 @@ impl Tool for Editor {
             Self { command: Action::StrReplace, .. } => Ok(Output::error("str_replace needs old_str.")),
             Self { command: Action::Insert, .. } => Ok(Output::error("insert needs insert_line and new_str.")),
         }
+    }
+}
+
+/// Whether an unused argument is a remark, or asks for what the editor does anyway.
+fn is_harmless(name: &str, value: &RawValue) -> bool {
+    const REMARKS: [&str; 9] =
+        ["description", "explanation", "justification", "reason", "reasoning", "risk", "summary", "thought", "why"];
+    let (words, value) = (arguments::words(name), value.get().trim_matches('"').to_lowercase());
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["view", "range"] | ["replace", "all"] => true,
+        ["overwrite" | "force"] => value == "true",
+        ["append"] => value == "false",
+        ["encoding"] => matches!(&*value, "utf-8" | "utf8"),
+        ["new", ..] => false,
+        [.., last] => REMARKS.contains(&last),
+        [] => false,
     }
 }
 

@@ -1,6 +1,6 @@
 # Runs the program on its input, with source lines in tracebacks and no frame or name of its own.
 # It does without pathlib, which is slow to import.
-# ruff: noqa: PTH107, PTH110, PTH123
+# ruff: noqa: PTH100, PTH107, PTH110, PTH123
 def load() -> None:
     import atexit
     import linecache
@@ -9,7 +9,10 @@ def load() -> None:
 
     del globals()["load"]
     program = sys.stdin.buffer.read()
-    path, owner = "/tmp/program-" + os.urandom(6).hex() + ".py", os.getpid()
+    # Any other program must find the directory as it was.
+    is_local = b"__file__" in program
+    name = ".agentrun-program-" + os.urandom(6).hex() + ".py"
+    path, owner = os.path.abspath(name) if is_local else "/tmp/" + name, os.getpid()
 
     def remove() -> None:
         if os.getpid() == owner and os.path.exists(path):
@@ -20,9 +23,11 @@ def load() -> None:
     try:
         with open(path, "xb") as file:
             file.write(program)
-        globals()["__file__"] = sys.argv[0] = path
+        is_written = True
     except OSError:
-        pass  # The program may be the one that frees /tmp.
+        is_written = False  # The program may be the one that frees space.
+    if is_written or is_local:
+        globals()["__file__"] = sys.argv[0] = path
 
     source = program.decode("utf-8-sig")
     lines = [line + "\n" for line in source.split("\n")]

@@ -21,10 +21,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::answer::Schema;
-use self::arguments::parse;
+use self::arguments::{Fields, parse};
 use self::bash::Bash;
 use self::editor::{Action, Editor};
 use self::python::Python;
+pub use self::python::is_program_copy;
 use self::skill::{LoadSkill, ReadResource};
 use self::submit::Submit;
 use crate::conversation::failed;
@@ -87,7 +88,7 @@ trait Tool: DeserializeOwned {
     }
 
     /// Whether it could destroy something to run the call without these arguments, which it has no use for.
-    async fn needs(&self, _unused: &[String], _: &Context<'_>) -> Result<bool> {
+    async fn needs(&self, _unused: &Fields, _: &Context<'_>) -> Result<bool> {
         Ok(false)
     }
 
@@ -145,14 +146,16 @@ impl Toolbox {
             Ok(tool) => tool,
             Err(mistake) => return Ok(Output::error(mistake)),
         };
-        let unused: Vec<_> = arguments::given(&call.arguments).filter(|name| !tool.uses(name)).collect();
+        let mut unused = arguments::given::<T>(&call.arguments);
+        unused.retain(|name, _| !tool.uses(name));
         if unused.is_empty() {
             return tool.run(self, context).await;
         }
         let properties = T::parameters()["properties"].take();
         let known = properties.as_object().into_iter().flat_map(|all| all.keys()).filter(|name| tool.uses(name));
         let known = known.map(String::as_str).collect::<Vec<_>>().join(", ");
-        let remark = format!("this call has no use for {}; it takes only {known}", quote(&unused.join(", ")));
+        let names = unused.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let remark = format!("this call has no use for {}; it takes only {known}", quote(&names));
         if tool.needs(&unused, context).await? {
             return Ok(Output::error(format!("Not run: {remark}. Send it again with those alone.")));
         }

@@ -1,13 +1,21 @@
 //! `python`: a program, run by the shell so that it has the shell's directory, variables and time-out.
 
+use std::path::Path;
+
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::Fields;
 use super::{Context, Output, Tool, Toolbox, bash};
 
 /// It has no single quote, so it can go between two.
 const LOADER: &str = include_str!("loader.py");
+
+/// Whether it is the loader's copy of a program, which stays behind if the program is killed.
+pub fn is_program_copy(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".agentrun-program-"))
+}
 
 #[derive(Deserialize)]
 pub struct Python {
@@ -28,8 +36,8 @@ impl Tool for Python {
         })
     }
 
-    async fn needs(&self, unused: &[String], _: &Context<'_>) -> Result<bool> {
-        Ok(unused.iter().any(|name| bash::names_a_directory(name)))
+    async fn needs(&self, unused: &Fields, _: &Context<'_>) -> Result<bool> {
+        Ok(unused.keys().any(|name| bash::names_a_directory(name)))
     }
 
     async fn run(self, _: &Toolbox, context: &Context<'_>) -> Result<Output> {

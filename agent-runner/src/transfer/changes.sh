@@ -4,6 +4,8 @@
 set -eu
 patch=$1 repository=$2 prefix=$3
 shift 3
+# The python tool's copy of a program stays behind if the program is killed.
+set -- "$@" ':(exclude,glob)**/.agentrun-program-*'
 command -v git >/dev/null || { echo 'the image has no git' >&2; exit 1; }
 cd "$repository"
 # With these set, git neither looks for a repository further up nor minds who owns this one.

@@ -1,5 +1,7 @@
 //! Asks the executor to tell what the run wrote from what was in its output directory before.
 
+use std::time::SystemTime;
+
 use agentrun_protocol::assignment::Workspace;
 use anyhow::Result;
 
@@ -16,6 +18,14 @@ pub async fn survey(sandbox: &Sandbox, workspace: &Workspace) -> Result<Result<(
     match sandbox.ask(Request::Survey(workspace.clone()), PATIENCE).next().await? {
         Frame::Json(Response::Done) => Ok(Ok(())),
         other => sandbox::failure(other),
+    }
+}
+
+/// Goes on from the survey that an earlier attempt made at that time, unless this attempt has made its own.
+pub async fn recall(sandbox: &Sandbox, workspace: &Workspace, surveyed: SystemTime) -> Result<()> {
+    match sandbox.ask(Request::Recall { workspace: workspace.clone(), surveyed }, PATIENCE).next().await? {
+        Frame::Json(Response::Done) => Ok(()),
+        other => sandbox::failure(other)?.map_err(anyhow::Error::msg),
     }
 }
 

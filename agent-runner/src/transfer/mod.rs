@@ -11,7 +11,7 @@ use agentrun_protocol::archive::Stats;
 use agentrun_protocol::text;
 pub use changes::{PATCH, write_changes};
 pub use inputs::{fetch, inline, needs_staging, restore, stage};
-pub use leftovers::{survey, wrote_answer};
+pub use leftovers::{recall, survey, wrote_answer};
 pub use outputs::{Kept, export, save};
 
 /// A gateway that moves no byte for this long counts as down.

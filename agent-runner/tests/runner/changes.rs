@@ -54,6 +54,7 @@ fn apply(gateway: &Gateway, copy: &TempDir) {
 async fn a_failed_run_in_a_repository_at_the_root_leaves_a_patch_of_its_own_changes() {
     let gateway = script(&format!(
         r"echo new >committed; {COMMIT} -a; echo new >edited; rm gone; printf '\0\1' >'é b'; echo x >a.log
+          mkdir deep; echo x | tee .agentrun-program-1.py >deep/.agentrun-program-2.py
           echo x >forced.log; git add -f forced.log; echo x >output/x; echo x >$HOME/x; cp .git/index output; exit 1"
     ))
     .await;

@@ -56,7 +56,8 @@ async fn the_model_is_told_of_state_that_was_lost() {
     let unchanged = ("echo $A; pwd", "kept\n$WORKSPACE\n");
     let large = "cd /; A=$(head -c 5000000 /dev/zero | tr '\\0' a)";
     check(&[
-        ("A=kept", NOTHING),
+        ("A=kept; sleep 600 & pid=$!", NOTHING),
+        ("echo \"<$!>\"; kill $pid", "<>\n[$! is empty until this command starts a job…"),
         ("cd /; A=1; exec echo replaced", &format!("replaced\n[{LOST}]")),
         ("cd /; A=1; trap : EXIT; exit 1", &format!("[exit code 1; {LOST}]")),
         (large, &format!("[{LOST}, since they passed 4 MiB…")),

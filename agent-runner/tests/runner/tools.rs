@@ -6,9 +6,11 @@ use agentrun_protocol::journal::Event;
 use axum::response::Response;
 use serde_json::{Value, json};
 
+use crate::changes::sh;
 use crate::gateway::Gateway;
 use crate::pod;
 use crate::replies::{bash, call, calls, submit};
+use crate::transfers::outputs;
 
 pub fn tool(name: &str, arguments: Value) -> Response {
     calls(&[call(name, &arguments.to_string())])
@@ -102,6 +104,13 @@ async fn an_unused_argument_is_named_and_costs_no_text() {
         (edit("view", json!({"start_line": 2})), "1\tad\n[ignored: this call has no use for start_line;"),
         (tool("execute_bash", json!({"command": "rm f", "cwd": "/tmp"})), "Not run: this call has no use for cwd;"),
         (tool("execute_bash", json!({"command": "cat f", "timeout": 5})), "ad\n[ignored: this call has no use for t"),
+        (tool("execute_bash", json!({"command": "cat f", "redirect_stderr": true})), "ad\n[ignored: "),
+        (edit("str_replace", json!({"old_str": "a", "new_string": 0})), refused),
+        (edit("str_replace", json!({"old_str": "a", "new_string": []})), refused),
+        (edit("str_replace", json!({"old_str": "a", "new_str": "", "description": "x"})), "1\td\n[ignored: "),
+        (edit("create", json!({"file_text": "x", "overwrite": false})), refused),
+        (edit("create", json!({"file_text": "x", "overwrite": true})), "[ignored: this call has no use for overwrite"),
+        (edit("create", json!({"file_text": "y", "description": "x"})), "[ignored: this call has no use for descr"),
     ];
     check(&gateway, steps).await;
 }
@@ -137,6 +146,24 @@ async fn python_runs_a_program_as_from_a_file() {
         (bash("test -s name && test ! -e $(cat name) && echo removed"), "removed"),
     ];
     check(&gateway, steps).await;
+}
+
+#[tokio::test]
+async fn a_python_program_lies_in_the_current_directory_and_is_no_output() {
+    let gateway = Gateway::start([]).await;
+    gateway.agent(|agent| agent.tools = Some(["submit", "python", "execute_bash"].map(Into::into).into()));
+    let beside = "import multiprocessing, pathlib\n\
+        def save(name): (pathlib.Path(__file__).resolve().parent / 'output' / name).touch()\n\
+        if __name__ == '__main__':\n save('main')\n for method in 'spawn', 'forkserver':\n  \
+        with multiprocessing.get_context(method).Pool(1) as pool: pool.map(save, [method])";
+    let steps = [
+        (python(beside), "[no output]"),
+        (bash("cd output"), "[no output]"),
+        (python("import os; print(sorted(os.listdir()))"), "['forkserver', 'main', 'spawn']"),
+        (python("import os; print(os.path.exists(__file__)); os._exit(0)"), "True"),
+    ];
+    check(&gateway, steps).await;
+    assert_eq!(sh(outputs(&gateway).path(), "ls -A | xargs"), "forkserver main spawn\n");
 }
 
 #[tokio::test]

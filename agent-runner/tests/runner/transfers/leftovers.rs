@@ -74,6 +74,30 @@ async fn a_later_attempt_keeps_what_the_first_one_wrote() {
 }
 
 #[tokio::test]
+async fn no_housekeeping_makes_an_earlier_answer_the_runs_own() {
+    for chore in ["chmod -R u+w output", "chown -R $(id -u) output", "ln output/answer.txt link", "rm -r .home/.[a-z]*"]
+    {
+        let gateway = on_a_used_claim(script(&format!("{chore} && echo printed")).await);
+        let outcome = pod::run(&gateway).await;
+        assert_eq!((outcome.answer.unwrap().trim(), outcome.outputs), ("printed", None), "{chore}");
+    }
+}
+
+#[tokio::test]
+async fn a_later_attempt_tells_old_files_from_new_without_the_list() {
+    // A file's time may lag the clock by a tick, so it is set.
+    let once = "[ -e hung ] || { rm -r .home/.[a-z]*; touch -d '1 second' output/new; touch hung; sleep 600; }";
+    let gateway = on_a_used_claim(script(&format!("{once}; echo printed")).await);
+    gateway.change(|run| run.assignment.restart = true);
+    let mut lost = Pod::start(&gateway).await;
+    until("the list to be gone", || gateway.file("hung").is_some()).await;
+    pod::signal(&lost.runner, rustix::process::Signal::TERM);
+    lost.fails().await;
+    gateway.change(|run| run.assignment.attempt = 2);
+    assert_eq!((pod::run(&gateway).await.answer.unwrap().trim(), &*files(&gateway)), ("printed", "new\n"));
+}
+
+#[tokio::test]
 async fn an_input_in_the_output_directory_can_be_read_and_is_no_answer() {
     let gateway = script("echo read $(cat input/answer.txt)").await;
     gateway.change(|run| run.assignment.workspace.output_path = run.assignment.workspace.input_path.clone());
