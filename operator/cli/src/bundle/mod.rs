@@ -2,6 +2,7 @@
 
 mod folder;
 mod git;
+mod ignores;
 mod repository;
 #[cfg(test)]
 mod tests;

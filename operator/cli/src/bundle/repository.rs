@@ -1,7 +1,8 @@
 //! A repository on this machine, and the `.git` that is sent in the place of its own.
 //!
 //! Its own may hold credentials, stashes and hooks, may lie elsewhere, and changes with every `git status`. The one
-//! that is made here has the branches, the tags and what is staged, and always the same bytes for those.
+//! that is made here has the branches, the tags, the rules for ignoring and what is staged, and always the same bytes
+//! for those.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,6 +13,7 @@ use agentrun_protocol::archive::BASE_REF;
 use anyhow::Result;
 
 use super::git::Git;
+use super::ignores;
 
 /// Up to this size, history is compressed anew, so that every clone gives the same bytes. Beyond it, that is too slow.
 const MAX_REPACKED_KIB: u64 = 32 << 10;
@@ -108,20 +110,24 @@ impl Repository {
         if let Ok(shallow) = fs::read_to_string(path("shallow")?) {
             self.write("shallow", &shallow)?;
         }
-        let refs = own.line(&["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"])?;
+        let format = "--format=%(objectname) %(refname) %(symref)";
+        let refs = own.line(&["for-each-ref", format, "refs/heads", "refs/remotes", "refs/tags"])?;
         let mut tips = String::new();
-        for (object, name) in refs.lines().filter_map(|line| line.split_once(' ')) {
-            self.write(name, &format!("{object}\n"))?;
+        for line in refs.lines() {
+            let [object, name, target] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
+            self.write(name, if target.is_empty() { format!("{object}\n") } else { format!("ref: {target}\n") })?;
             tips += &format!("{object}\n");
         }
         if let Ok(branch) = own.line(&["symbolic-ref", "HEAD"]) {
-            self.write("HEAD", &format!("ref: {branch}\n"))?;
+            self.write("HEAD", format!("ref: {branch}\n"))?;
         } else {
             let commit = own.line(&["rev-parse", "HEAD"])? + "\n";
             self.write("HEAD", &commit)?;
             tips += &commit;
         }
         git.feed(&["update-index", "-z", "--index-info"], &own.run(&["ls-files", "-z", "--stage"])?)?;
+        hide_filtered(own, git)?;
+        self.write("info/exclude", ignores::unshared_rules(own)?)?;
         for key in ["user.name", "user.email"] {
             if let Ok(value) = own.line(&["config", "--local", key]) {
                 git.run(&["config", "--", key, &value])?;
@@ -129,7 +135,7 @@ impl Repository {
         }
         // In an image with git-lfs, a changed file would otherwise reach the patch as a pointer to nothing.
         if !own.files(&[":(attr:filter=lfs)"])?.is_empty() {
-            self.write("config", &(fs::read_to_string(git.dir.join("config"))? + NO_LFS))?;
+            self.write("config", fs::read_to_string(git.dir.join("config"))? + NO_LFS)?;
         }
         Ok(tips)
     }
@@ -140,11 +146,33 @@ impl Repository {
         Ok(packed.unwrap_or(0) <= MAX_REPACKED_KIB)
     }
 
-    fn write(&self, name: &str, content: &str) -> Result<()> {
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
         let path = self.copy.dir.join(name);
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         Ok(fs::write(path, content)?)
     }
+}
+
+/// The index holds what a clean filter made of a file, such as an LFS pointer. The copy has no filters, so its git
+/// would call that file modified, and a checkout would replace it.
+fn hide_filtered(own: &Git, copy: &Git) -> Result<()> {
+    let mut filtered: HashSet<_> =
+        own.files(&[".", ":(exclude,attr:!filter)", ":(exclude,attr:-filter)"])?.into_iter().collect();
+    if filtered.is_empty() {
+        return Ok(());
+    }
+    // A file with a conflict can't be marked.
+    for entry in copy.line(&["ls-files", "-z", "--unmerged"])?.split('\0') {
+        filtered.remove(Path::new(entry.split_once('\t').unwrap_or_default().1));
+    }
+    let mut hidden = copy.files(&["--modified"])?;
+    hidden.retain(|name| filtered.contains(name) && copy.work_tree.join(name).is_file());
+    let names: Vec<_> = hidden.iter().flat_map(|name| ended(name)).collect();
+    copy.feed(&["update-index", "-z", "--skip-worktree", "--stdin"], &names).map(drop)
+}
+
+fn ended(name: &Path) -> Vec<u8> {
+    [name.as_os_str().as_bytes(), b"\0"].concat()
 }
 
 /// What is sent of a repository and of those within it.
@@ -166,8 +194,8 @@ impl Sent {
     /// The line that names a tree of all these.
     fn tree(self, mut git: Git, index: &Path) -> Result<String> {
         git.variables.push(("GIT_INDEX_FILE", index.into()));
-        let ended = |name: &PathBuf| [name.as_os_str().as_bytes(), b"\0"].concat();
-        git.feed(&["update-index", "-z", "--add", "--stdin"], &self.files.iter().flat_map(ended).collect::<Vec<_>>())?;
+        let names: Vec<_> = self.files.iter().flat_map(|name| ended(name)).collect();
+        git.feed(&["update-index", "-z", "--add", "--stdin"], &names)?;
         for (name, target) in &self.retargeted {
             let blob = git.feed(&["hash-object", "-w", "--stdin"], target.as_os_str().as_bytes())?;
             let entry = [b"120000 ", blob.trim_ascii_end(), b"\t", &ended(name)].concat();

@@ -77,7 +77,8 @@ fn the_digest_follows_the_files_and_not_what_git_did_beside_them() {
     let home = made(&[REPOSITORY, "seq 999 >code; git commit -qam second; seq 1000 >code; git commit -qam third"]);
     let digest = |name| Bundle::read(&home.path().join(name), Limits::FILES).unwrap().digest;
     let first = digest("app");
-    sh(home.path(), "git clone -q --no-local app clone; cd app; touch -d @9 code; git status; git gc -q; echo >.env");
+    sh(home.path(), "git clone -q --no-local app clone; git -C clone remote remove origin");
+    sh(home.path(), "cd app; touch -d @9 code; git status; git gc -q; echo >.env");
     assert_eq!([digest("app"), digest("clone")], [&*first; 2]);
     sh(home.path(), "echo edit >app/code");
     assert_ne!(digest("app"), first);
@@ -116,4 +117,45 @@ fn inner_repositories_keep_their_own_rules_and_what_is_absent_is_named() {
     for part in ["ignores: lib/.env.", "hollow: an empty submodule", "big: only a Git LFS pointer"] {
         assert!(notes.contains(part), "{notes}");
     }
+}
+
+#[test]
+fn what_git_ignores_here_it_ignores_in_the_sandbox() {
+    let home = made(&[
+        REPOSITORY,
+        "mkdir -p .git/info; printf '# SECRET\\n__pycache__/\\n!kept.swp' >.git/info/exclude; printf '*.swp' >../ignore
+         git config --file ../global core.excludesFile $PWD/../ignore
+         echo SECRET >../key; git config core.excludesFile $PWD/../key",
+    ]);
+    let app = home.path().join("app");
+    let look = format!("mkdir __pycache__; touch __pycache__/a; git status -s; {LEAKS}");
+    assert_eq!(sh(sent(&app, false).0.path(), &look), "");
+    let git = git::Git { variables: vec![("GIT_CONFIG_GLOBAL", home.path().join("global"))], ..git::Git::at(&app) };
+    assert_eq!(ignores::unshared_rules(&git).unwrap(), b"*.swp\n__pycache__/\n!kept.swp\n");
+}
+
+#[test]
+fn a_filtered_file_is_not_modified_and_outlasts_a_checkout() {
+    let home = made(&[
+        REPOSITORY,
+        "git config filter.short.clean 'cut -c1'; echo '*.bin filter=short' >.gitattributes; mkdir deep
+         echo weights | tee gone.bin >'deep/my model.bin'; echo w >same.bin; git add .; git commit -qm second
+         rm gone.bin; echo edit >code",
+    ]);
+    let look = "echo x >same.bin; git status -s; git checkout -q -- .; cat deep/*";
+    assert_eq!(
+        sh(sent(&home.path().join("app"), false).0.path(), look),
+        " M code\n D gone.bin\n M same.bin\nweights\n"
+    );
+}
+
+#[test]
+fn remote_branches_go_without_their_addresses() {
+    let home = made(&[
+        REPOSITORY,
+        "git clone -q . ../clone; echo later >code; git commit -qam second; cd ../clone; git fetch -q
+         git remote set-url origin https://me:SECRET@git.example.com/app",
+    ]);
+    let look = format!("git diff --name-only origin/trunk; git symbolic-ref refs/remotes/origin/HEAD; {LEAKS}");
+    assert_eq!(sh(sent(&home.path().join("clone"), false).0.path(), &look), "code\nrefs/remotes/origin/trunk\n");
 }

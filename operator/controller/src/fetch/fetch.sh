@@ -98,6 +98,10 @@ submodule() {
   while IFS= read -r -d '' setting; do
     [[ ${setting#*$'\n'} != "$2" ]] || name=${setting%%.path$'\n'*}
   done < <(git config -z --file .gitmodules --get-regexp '^submodule\..*\.path$')
+  if [[ -z $name ]]; then
+    echo "The folder $1$2 is left empty: it is a submodule that .gitmodules does not list." >&2
+    return 0
+  fi
   # This resolves a relative address.
   git submodule --quiet init -- ":(literal)$2" || missing "The submodule $1$2" submodules
   [[ $(git config "$name.update") != none ]] || return 0

@@ -133,6 +133,21 @@ async fn submodules_and_large_files_are_fetched_or_named_and_the_credential_stay
     }
 }
 
+#[tokio::test]
+async fn a_submodule_that_is_not_listed_stays_empty_and_is_named() {
+    let root = TempDir::new().unwrap();
+    let history = "git init -q app; cd app; git clone -q ../lib stray; git add .; git commit -qm bare; git tag bare
+        git -c protocol.file.allow=always submodule -q add ../lib listed; git commit -qm mixed; git tag mixed";
+    sh(root.path(), &format!("{VERSIONS}; {history}"));
+    let url = serve(root.path(), Some(AUTHORIZATION), None).await + "/app";
+    for (r#ref, expected) in [("bare", "stray\n"), ("mixed", "listed\nlisted/version\nstray\n")] {
+        let (workspace, output) = fetch(json!({"url": url, "ref": r#ref})).await;
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && said.contains("stray is left empty"), "{said}");
+        assert_eq!(sh(&workspace.path().join("output"), "find * -name .git -prune -o -print"), expected);
+    }
+}
+
 #[test]
 fn only_an_unaltered_fetcher_gets_the_credential() {
     let input = json!({"git": {"url": "https://git.example.com/r"}, "secretRef": {"name": "s", "key": "k"}});
