@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use agentrun_protocol::assignment::{self, Assignment, Letter, Limits};
 use agentrun_protocol::client::Client;
-use agentrun_protocol::journal::Outcome;
+use agentrun_protocol::journal::{Clock, Outcome};
 use anyhow::Error;
 use jiff::Timestamp;
 use tokio::sync::watch;
@@ -16,17 +16,25 @@ pub struct Controls {
     latest: watch::Sender<assignment::Controls>,
     began: Instant,
     lost_before: Duration,
+    elapsed_before: Duration,
 }
 
 impl Controls {
-    pub fn new(assignment: &Assignment) -> Self {
-        let lost_before = Duration::from_secs(assignment.lost_seconds);
-        Self { latest: watch::Sender::new(assignment.controls.clone()), began: Instant::now(), lost_before }
+    /// The gateway counts all the time before a pod that the platform lost. After any other, the journal tells.
+    pub fn new(assignment: &Assignment, earlier: &Clock) -> Self {
+        let lost_before = Duration::from_secs(assignment.lost_seconds).max(Duration::from_millis(earlier.held_up_ms));
+        let elapsed_before = lost_before.max(Duration::from_millis(earlier.agent_ms + earlier.held_up_ms));
+        Self {
+            latest: watch::Sender::new(assignment.controls.clone()),
+            began: Instant::now(),
+            lost_before,
+            elapsed_before,
+        }
     }
 
     /// The ending as it is to be recorded, given how long the attempt was kept waiting.
     pub fn account(&self, outcome: Outcome, client: &Client) -> Outcome {
-        limits::excuse(outcome, self.lost_before + client.waits.total(), self.lost_before + self.began.elapsed())
+        limits::excuse(outcome, self.lost_before + client.waits.total(), self.elapsed_before + self.began.elapsed())
     }
 
     /// Keeps the controls up to date, and resolves only if the gateway refuses that for good.

@@ -29,6 +29,8 @@ pub struct Journal {
     conversation: Conversation,
     /// When an earlier attempt prepared the workspace.
     prepared: Option<Timestamp>,
+    /// Where the time of earlier attempts went.
+    pub earlier: Clock,
     handle: Handle,
     connections: Arc<proxy::Log>,
     tab: Tab,
@@ -96,6 +98,7 @@ impl Journal {
             }
         }
         tracing::info!(record = cursor.seq - 1, "opened the journal");
+        let earlier = cursor.summary.clock.clone().unwrap_or_default();
         let (queue, entries) = mpsc::unbounded_channel();
         let (progress, stored) = watch::channel(0);
         let awaited = watch::Sender::new(0);
@@ -106,6 +109,7 @@ impl Journal {
             Self {
                 conversation,
                 prepared,
+                earlier,
                 connections: proxy::Log::new(handle.clone()),
                 tab,
                 handle,

@@ -76,7 +76,7 @@ async fn attempt(span: &Span) -> Result<()> {
 
     let faults = Faults::default();
     let _proxy = crate::proxy::start(&client, &assignment, &journal, &faults).await?;
-    let controls = Controls::new(&assignment);
+    let controls = Controls::new(&assignment, &journal.earlier);
     let gate = Gate::default();
     let attempt = Attempt {
         assignment: &assignment,

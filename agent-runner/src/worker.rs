@@ -90,7 +90,7 @@ async fn attempt(client: &Client) -> Result<()> {
     tracing::Span::current().record("run", assignment.run.as_str());
     let Work::Plain(spec) = &assignment.work else { bail!("this run needs a sandbox") };
     let (mut journal, mut writer) = Journal::open(client.clone(), assignment.attempt).await?;
-    let controls = Controls::new(&assignment);
+    let controls = Controls::new(&assignment, &journal.earlier);
     // An ending that is stored already reached the status with the record that opened this attempt.
     if journal.conversation().summary().outcome.is_some() {
         return Ok(());

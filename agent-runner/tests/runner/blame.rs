@@ -107,3 +107,14 @@ async fn the_runners_exit_code_says_whether_the_agent_had_any_code_in_a_sandbox_
         assert_eq!(soon("the runner", pod.runner.wait()).await.unwrap().code(), Some(code.into()));
     }
 }
+
+#[tokio::test]
+async fn time_that_an_earlier_attempt_lost_still_excuses_a_deadline_after_a_suspension() {
+    let gateway = Gateway::start([error(429, "", 6000), bash("sleep 600")]).await;
+    let mut pod = Pod::start(&gateway).await;
+    gateway.until("the reply", |run| run.records.last().is_some_and(|record| record.summary.steps == 1)).await;
+    pod.runner.kill().await.unwrap();
+    gateway.change(|run| (run.assignment.attempt, run.assignment.interrupted_by) = (2, Blame::User));
+    gateway.control(|controls| controls.limits.deadline = Some(Timestamp::now()));
+    assert_eq!(ending(pod::run(&gateway).await), (Reason::Delayed, Blame::Platform));
+}

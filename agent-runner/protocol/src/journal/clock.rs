@@ -14,6 +14,8 @@ pub struct Clock {
     pub agent_ms: u64,
     /// All other time since the first entry.
     pub waiting_ms: u64,
+    /// The part of that for which the platform or the provider held the work up.
+    pub held_up_ms: u64,
     working: bool,
     last: Option<Timestamp>,
 }
@@ -29,6 +31,7 @@ impl Clock {
             // A try is known to be lost only once it has failed, so it may reach back past the entry before.
             let lost = u64::try_from(held_up.as_millis()).unwrap_or(u64::MAX).min(self.agent_ms + passed);
             (self.agent_ms, self.waiting_ms) = (self.agent_ms + passed - lost, self.waiting_ms + lost);
+            self.held_up_ms += lost;
         } else {
             self.waiting_ms += passed;
         }
