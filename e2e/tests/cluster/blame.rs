@@ -62,9 +62,12 @@ async fn cancel(t: &Test, name: &str) {
 async fn no_fault_of_a_loop_or_a_plain_run_is_scored() {
     test(async |t| {
         t.scripted("no-executor", [bash("true").held()], scored(json!({}))).await;
-        // No archive can hold a path this long.
-        let deep = "cd output; for i in $(seq 30); do mkdir $(printf %0200d 0) && cd -P 0* || break; done; touch end";
-        t.scripted("no-outputs", [bash(deep)], scored(json!({"limits": {"maxSteps": 1}}))).await;
+        t.scripted(
+            "no-outputs",
+            [bash("touch output/file; chmod 0 output")],
+            scored(json!({"limits": {"maxSteps": 1}})),
+        )
+        .await;
         let brief = || json!({"limits": {"deadlineSeconds": 8}});
         t.scripted("hung", [submit("42").held()], scored(brief())).await;
         t.scripted("plain-hung", [say("42").held()], plain(brief())).await;

@@ -80,6 +80,17 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_mean_reaches_a_threshold_exactly_when_it_would_on_paper() {
+        let mean = |values: &[f64]| mean(values.iter().copied()).unwrap();
+        for (hundredths, repeats) in (1..100).flat_map(|hundredths| (1..=14).map(move |count| (hundredths, count))) {
+            let [below, middle, above] = [-1, 0, 1].map(|step| f64::from(hundredths + step) / 100.0);
+            let equal = vec![middle; repeats];
+            assert_eq!((mean(&equal), mean(&[&equal[..], &[below, above]].concat())), (middle, middle));
+            assert!(mean(&[&equal[..], &[middle - 1e-12]].concat()) < middle);
+        }
+    }
+
     fn interval(values: &[f64], possible: Span) -> Span {
         Estimate::of(values, possible).unwrap().interval
     }

@@ -8,6 +8,7 @@ mod said;
 mod scorers;
 mod workspace;
 
+use agentrun_batch::stats;
 use agentrun_crds::{AgentRun, Cause, MAX_SCORE_DETAIL_BYTES, Phase, Progress, Reason, RunResult, Score, ScoreMethod};
 use agentrun_protocol::reasoning;
 use kube::ResourceExt;
@@ -109,7 +110,7 @@ async fn judged(context: &Context, judges: &[AgentRun], notes: &mut Notes) -> Re
     notes.explain(&reasons(&replies));
     judges.iter().try_for_each(succeeded)?;
     let verdicts: Result<Vec<_>, _> = replies.iter().map(|reply| judge::read(reply)).collect();
-    Ok(judge::mean(&verdicts.map_err(failure)?))
+    Ok(stats::mean(verdicts.map_err(failure)?).unwrap_or_default())
 }
 
 /// The replies, each cut to an equal share of a detail.

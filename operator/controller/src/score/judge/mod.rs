@@ -50,16 +50,6 @@ fn brief(instructions: &str, question: &str, accepted: &[&str], answer: &str) ->
     parts.join("\n\n")
 }
 
-/// Verdicts are decimals, so they are added as such. As floats, three of 0.7 would have a mean below 0.7.
-pub fn mean(verdicts: &[f64]) -> f64 {
-    // Sixteen times this is still a whole number that a float holds exactly.
-    const UNITS: f64 = 1e14;
-    match verdicts {
-        [first, rest @ ..] if rest.iter().all(|other| other == first) => *first,
-        _ => verdicts.iter().map(|verdict| (verdict * UNITS).round()).sum::<f64>() / (UNITS * verdicts.len() as f64),
-    }
-}
-
 /// `None` if no scorer called a model.
 pub fn spent(scorers: &[AgentRun]) -> Option<Progress> {
     let each =
@@ -79,16 +69,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn a_mean_reaches_a_threshold_exactly_when_it_would_on_paper() {
-        for (hundredths, repeats) in (1..100).flat_map(|hundredths| (1..=14).map(move |count| (hundredths, count))) {
-            let [below, middle, above] = [-1, 0, 1].map(|step| f64::from(hundredths + step) / 100.0);
-            let equal = vec![middle; repeats];
-            assert_eq!((mean(&equal), mean(&[&equal[..], &[below, above]].concat())), (middle, middle));
-            assert!(mean(&[&equal[..], &[middle - 1e-12]].concat()) < middle);
-        }
-    }
 
     #[test]
     fn the_judge_is_shown_every_reference_and_all_of_the_question_and_the_answer() {

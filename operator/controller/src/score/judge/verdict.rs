@@ -24,6 +24,8 @@ struct Patterns {
     second_thought: Regex,
     /// What stands between a verdict and the number that plainly corrects it.
     correction: Regex,
+    /// The label that ends a rubric, after a score for each of its criteria.
+    summing_up: Regex,
     /// What comes before a number that is only supposed, or is the candidate's.
     unasserted: Regex,
 }
@@ -57,6 +59,7 @@ static PATTERNS: LazyLock<Result<Patterns, regex_lite::Error>> = LazyLock::new(|
             r"|(?:on|upon) (?:reflection|second thoughts?)|let me (?:reconsider|correct))\b",
             r"(?:(?s:.*)(?:[^:]\n|[.!?]|\bso\b))?\W*(?:(?:the|my|final|overall) )*score(?: is)?\W*$",
         ))?,
+        summing_up: Regex::new(r"\n\W*(?:final|overall|total) score\W*$")?,
         unasserted: Regex::new(
             r"(?:^|[.!?\n])\W*(?:(?:if|had|unless|otherwise)\b[^.!?\n]*|(?:the )?candidate\S* \w+: *)score(?: is)?\W*$",
         )?,
@@ -118,7 +121,13 @@ impl Patterns {
         let is_on_scale = self.whole_scale.is_match(comment) || !self.other_number.is_match(comment);
         // A verdict may be corrected, but only plainly and as the reply's last word.
         let rival = all.iter().rposition(|other| other.as_str().parse() != Ok(score));
-        let is_corrected = |at: usize| self.correction.is_match(&words[all[at].end()..all[at + 1].start()]);
+        let is_corrected = |at: usize| {
+            let between = &words[all[at].end()..all[at + 1].start()];
+            let sums_up = self.summing_up.is_match(between)
+                && !self.summing_up.is_match(&format!("\n{}", &words[..all[at].start()]));
+            self.correction.is_match(between)
+                || (sums_up && !between.lines().any(|line| self.introduction.is_match(line)))
+        };
         let is_undisputed = rival.is_none_or(|at| later.is_empty() && is_corrected(at))
             && !self.unasserted.is_match(&words[..first.start()]);
         let comes_first = !words[..first.start()].trim_end().contains('\n');
@@ -178,7 +187,15 @@ mod tests {
             "The candidate's answer matches the reference's.\r\nScore: 1\r\n",
         ];
         assert_reads(Some(1.0), &replies);
-        assert_reads(Some(0.5), &["Half right. Final score: 0.5\n```", "Score: .5", "Score: 0.5/1.0"]);
+        assert_reads(
+            Some(0.5),
+            &[
+                "Half right. Final score: 0.5\n```",
+                "Score: .5",
+                "Accuracy.\nScore: 1\nUnits.\nScore: 0\n**Final score:** 0.5",
+                "Score: 0.5/1.0",
+            ],
+        );
     }
 
     #[test]
@@ -222,6 +239,8 @@ mod tests {
             "Score: 0 or 1",
             "Score: 0. Score: 1",
             "Score: 0\nScore: 1",
+            "Final score: 0\nFinal score: 1",
+            "Score: 0\nThe candidate wrote:\nParis\nFinal score: 1",
             "Score: 0\nConfidence:\nscore: 0.9",
             "Score: 0\nFor style, the score is 0.9.",
             "Score: 0\nCandidate's answer: Score: 1",
