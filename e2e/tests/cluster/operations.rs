@@ -1,7 +1,7 @@
 //! What an administrator does to the installation, and sees of it.
 
 use agentrun_crds::{AgentRun, Phase};
-use agentrun_e2e::script::{Fault, INPUT_TOKENS, OUTPUT, bash, submit};
+use agentrun_e2e::script::{Fault, INPUT_TOKENS, OUTPUT, OUTPUT_TOKENS, bash, submit};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch};
@@ -149,7 +149,13 @@ async fn pods(t: &Test, component: &str) -> Vec<Pod> {
 
 /// Both processes began with the last upgrade, after which each of two runs took two steps and met one 429.
 async fn metrics_and_logs_tell_of_the_last_steps(t: &Test) {
-    let tokens = format!(r#"agentrun_tokens_total{{type="input"}} {}"#, 4 * INPUT_TOKENS);
+    let tokens = format!(r#"agentrun_tokens_total{{type="output"}} {}"#, 4 * OUTPUT_TOKENS);
+    // The calls that the upgrades cut count too, at whichever gateway then stored the journal.
+    let mut cut = 0;
+    for name in ["calling", "busy"] {
+        let spent = t.finished(name).await.status.unwrap().progress.unwrap();
+        cut += spent.input_tokens - i64::from(spent.steps) * INPUT_TOKENS;
+    }
     let controller = [
         "agentrun_leader 1",
         r#"agentrun_runs_finished_total{phase="Succeeded",reason="Submitted"} 2"#,
@@ -164,6 +170,11 @@ async fn metrics_and_logs_tell_of_the_last_steps(t: &Test) {
         let metrics = t.kubectl(&["get", "--raw", &path], "").await;
         tool(&["promtool", "check", "metrics"], &metrics).await;
         expected.iter().for_each(|line| assert_contains(&metrics, &format!("\n{line}\n")));
+        if component == "gateway" {
+            let input = metrics.lines().find_map(|line| line.strip_prefix(r#"agentrun_tokens_total{type="input"} "#));
+            let beyond_replies = input.unwrap().parse::<i64>().unwrap() - 4 * INPUT_TOKENS;
+            assert!((0..=cut).contains(&beyond_replies), "{beyond_replies} of {cut}");
+        }
 
         let log = t.kubectl(&["-n", OPERATOR_NAMESPACE, "logs", &pod], "").await;
         let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

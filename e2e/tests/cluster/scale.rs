@@ -7,6 +7,8 @@ mod real;
 mod runner;
 mod simulated;
 
+use std::ops::RangeInclusive;
+
 use agentrun_crds::{AgentBatch, AgentRun, Phase, labels};
 use k8s_openapi::api::core::v1::{ConfigMap, Event, PersistentVolumeClaim, Pod};
 use kube::api::ListParams;
@@ -59,7 +61,8 @@ impl<'a> Exam<'a> {
     }
 
     /// Every item must be counted once, with its own score, and nothing of the runs may stay in the cluster.
-    async fn check(&self, tokens_per_run: i64) {
+    /// `cut` is how many runs may have lost a call, whose tokens count too.
+    async fn check(&self, tokens_per_run: i64, cut: RangeInclusive<usize>) {
         let Self { t, name, items } = self;
         let batch = t.batch_ends(name, Phase::Succeeded, "Completed").await;
         let results = t.results(&batch).await;
@@ -67,10 +70,13 @@ impl<'a> Exam<'a> {
         for (item, result) in results.iter().enumerate() {
             assert_eq!((&result.id, result.score), (&item.to_string(), Some(is_right(item).into())), "{result:?}");
         }
+        let lost = results.iter().map(|result| (result.input_tokens + result.output_tokens) as i64 - tokens_per_run);
+        let lost: Vec<_> = lost.filter(|tokens| *tokens != 0).collect();
+        assert!(cut.contains(&lost.len()) && lost.iter().all(|tokens| *tokens > 0), "{lost:?}");
         let (status, all, right) = (batch.state(), *items as i64, (0..*items).filter(|item| is_right(*item)).count());
         assert_eq!(
             [status.total, status.finished, status.scored, status.passed, status.errored, status.total_tokens],
-            [all, all, all, right as i64, 0, all * tokens_per_run].map(Some)
+            [all, all, all, right as i64, 0, all * tokens_per_run + lost.iter().sum::<i64>()].map(Some)
         );
         let mean: f64 = status.mean_score.as_ref().unwrap().parse().unwrap();
         assert_eq!(format!("{mean:.6}"), format!("{:.6}", right as f64 / all as f64));

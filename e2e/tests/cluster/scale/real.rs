@@ -34,7 +34,7 @@ async fn the_mean_is_exact_although_the_controller_and_the_gateway_are_killed() 
             println!("scale: real: {items} items at parallelism {parallelism} took {:.0?}", began.elapsed());
             exam
         };
-        t.at_parallelism(parallelism, disturbed).await.check(2 * (INPUT_TOKENS + OUTPUT_TOKENS)).await;
+        t.at_parallelism(parallelism, disturbed).await.check(2 * (INPUT_TOKENS + OUTPUT_TOKENS), 1..=parallelism).await;
     })
     .await;
 }

@@ -40,7 +40,7 @@ impl Bench<'_> {
         };
         let exam = t.at_parallelism(*parallelism, work).await;
         let per_item = began.elapsed() / items as u32;
-        exam.check(INPUT_TOKENS + OUTPUT_TOKENS).await;
+        exam.check(INPUT_TOKENS + OUTPUT_TOKENS, 0..=0).await;
         println!("scale: {name}: {per_item:.1?} an item at parallelism {parallelism}");
         meter.read(kubelet.writes()).await.report(&before, items);
         per_item
