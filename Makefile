@@ -17,7 +17,7 @@ CARGO_FLAGS = --workspace --profile $(PROFILE)
 TEST_FLAGS ?= --test-threads=4
 WITH_ENV := exports=$$(scripts/env) && eval "$$exports" &&
 
-.PHONY: help demo up down env build images push chart test test-cluster test-providers chaos scale bench unit test-addons lint generate
+.PHONY: help demo up down env build images push chart test test-cluster test-providers chaos scale bench unit test-packages test-addons lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,7 +48,7 @@ push: build ## Build them and push to REGISTRY (TAG: the chart's appVersion)
 chart: ## Package the chart for the images in REGISTRY with TAG, and print its path
 	@$(WITH_ENV) scripts/package dist '$(or $(REGISTRY),$(error set REGISTRY, as for make push))' '$(TAG)'
 
-test: up test-addons ## Run every test, on the local cluster
+test: up test-packages test-addons ## Run every test, on the local cluster
 	$(WITH_ENV) e2e/cluster/selftest
 	$(WITH_ENV) AGENTRUN_LLAMA_URL=$$(e2e/llama/serve) && export AGENTRUN_LLAMA_URL && \
 	  AGENTRUN_S3_URL=$$(e2e/s3/serve) && export AGENTRUN_S3_URL && \
@@ -74,8 +74,12 @@ bench: up ## Measure speed and memory beside the floors and the peer (PARTS: som
 	$(WITH_ENV) AGENTRUN_TEST_SECONDS=1800 \
 	  scripts/cargo bench $(CARGO_FLAGS) --bench speed -- $(if $(filter-out 0,$(QUICK)),--quick) $(PARTS)
 
-unit: test-addons ## Run the tests that need no cluster
+unit: test-packages test-addons ## Run the tests that need no cluster
 	targets=$$(scripts/unit-targets) && scripts/cargo test $(CARGO_FLAGS) $$targets
+
+# The unit tests run the fetcher's script and make repositories on this machine.
+test-packages:
+	@source e2e/cluster/lib.sh && need_packages git:git curl:curl jq:jq
 
 test-addons:
 	python3 -B -m unittest discover --start-directory e2e/cluster/addons

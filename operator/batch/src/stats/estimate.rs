@@ -21,7 +21,8 @@ impl Span {
 /// The ends are rounded outwards, so that a narrow span never reads as a single point.
 impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let thousandths = |value: f64| (value * 1e12).round() / 1e9;
+        // A mean from a status has six decimals, and its error must not reach the next thousandth.
+        let thousandths = |value: f64| (value * 1e6).round() / 1e3;
         // Adding zero turns -0 into 0.
         let [low, high] = [thousandths(self.low).floor(), thousandths(self.high).ceil()].map(|end| end / 1e3 + 0.0);
         write!(out, "[{low:.3}, {high:.3}]")
