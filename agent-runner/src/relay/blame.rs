@@ -71,6 +71,12 @@ impl Account<'_> {
         self.faults.note(Fault { time: self.asked + NOTICEABLE, ..fault });
     }
 
+    /// The program hung up on a call that was slow, and came in the end. Either side may have been wrong.
+    pub fn outwaited(&self) {
+        let fault = self.fault(Blame::Unknown, "The program gave up on a model call that was slow to answer".into());
+        self.faults.note(Fault { time: self.asked + NOTICEABLE, weight: Weight::Unscores, reason: None, ..fault });
+    }
+
     fn fault(&self, blame: Blame, message: String) -> Fault {
         let subject = self.messages.map_or(Subject::Untracked, Subject::Messages);
         let (time, reason) = (Instant::now(), Some(Reason::ModelError));

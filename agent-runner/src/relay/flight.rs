@@ -44,6 +44,8 @@ pub struct Flight<'r, 'a, 'j> {
     heard: Instant,
     /// The program no longer waits for the reply.
     is_left: bool,
+    /// The model was silent for a while at some point of its reply.
+    has_stalled: bool,
 }
 
 impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
@@ -54,8 +56,19 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
         let bill = Bill::new(&client, relay.model, request.estimated_input_tokens);
         let asked = Some((request.messages, request.tools));
         let heard = Instant::now();
-        let flight =
-            Self { relay, account, client, admitted_after, asked, tap, bill, sent: None, heard, is_left: false };
+        let flight = Self {
+            relay,
+            account,
+            client,
+            admitted_after,
+            asked,
+            tap,
+            bill,
+            sent: None,
+            heard,
+            is_left: false,
+            has_stalled: false,
+        };
         flight.persist(request.body, caller).await
     }
 
@@ -145,6 +158,7 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
             self.tap.charge(&mut self.bill);
             let has_grown = self.tap.written() != written;
             if has_grown {
+                self.has_stalled |= self.heard.elapsed() >= SILENCE;
                 self.heard = Instant::now();
             }
             if let Some(open) = reader.as_ref().filter(|_| !ready.is_empty())
@@ -175,7 +189,7 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
         }
     }
 
-    /// Accounts for a call that was paid for. A program that leaves a sound call that nothing held up has only
+    /// Accounts for a call that was paid for. A program that leaves a brisk call that nothing held up has only
     /// itself to blame.
     fn settle(&self, error: Option<&Error>) {
         match error {
@@ -186,7 +200,11 @@ impl<'r, 'a, 'j> Flight<'r, 'a, 'j> {
                 self.relay.faults.waste(Blame::Provider);
             }
             None if !self.is_left => self.account.answered(),
-            None if self.held() < NOTICEABLE => {}
+            None if self.held() < NOTICEABLE => {
+                if self.has_stalled || self.heard.elapsed() >= SILENCE {
+                    self.account.outwaited();
+                }
+            }
             None => {
                 self.account.given_up(self.held());
                 self.relay.faults.waste(Blame::Platform);

@@ -262,6 +262,18 @@ async fn a_refusal_outlasts_other_calls_and_a_deadline_and_a_probe_spoils_no_suc
 }
 
 #[tokio::test]
+async fn a_program_that_times_out_on_a_silent_model_is_not_blamed_though_the_reply_comes() {
+    let mut program = Program::start(|_| ()).await;
+    let stream = program.send(PATH, &question()).await;
+    program.gateway.until("the call", |run| run.model_requests.len() == 1).await;
+    // An SDK's timeout.
+    tokio::time::timeout(std::time::Duration::from_secs(6), answer(stream)).await.unwrap_err();
+    program.gateway.reply(prose("Hi"));
+    until("the reply", || program.questions().len() == 1).await;
+    assert_ne!(program.exit(1).await.blame, Blame::Agent);
+}
+
+#[tokio::test]
 async fn a_call_that_is_given_up_in_the_queue_costs_nothing_and_is_not_the_programs_fault() {
     for (is_retried, expected) in [(false, ("Delayed", Blame::Platform)), (true, ("CommandFailed", Blame::Agent))] {
         let mut program = Program::start(|_| ()).await;
