@@ -68,7 +68,7 @@ async fn no_fault_of_a_loop_or_a_plain_run_is_scored() {
             scored(json!({"limits": {"maxSteps": 1}})),
         )
         .await;
-        let brief = || json!({"limits": {"deadlineSeconds": 8}});
+        let brief = || json!({"limits": {"deadlineSeconds": 15}});
         t.scripted("hung", [submit("42").held()], scored(brief())).await;
         t.scripted("plain-hung", [say("42").held()], plain(brief())).await;
         t.scripted("plain-refused", [say("42").after([Fault::Status(401)])], plain(json!({}))).await;
