@@ -48,7 +48,7 @@ push: build ## Build them and push to REGISTRY (TAG: the chart's appVersion)
 chart: ## Package the chart for the images in REGISTRY with TAG, and print its path
 	@$(WITH_ENV) scripts/package dist '$(or $(REGISTRY),$(error set REGISTRY, as for make push))' '$(TAG)'
 
-test: up test-packages test-addons ## Run every test, on the local cluster
+test: up test-packages test-addons ## Run every test but those of test-providers, on the local cluster
 	$(WITH_ENV) e2e/cluster/selftest
 	$(WITH_ENV) AGENTRUN_LLAMA_URL=$$(e2e/llama/serve) && export AGENTRUN_LLAMA_URL && \
 	  AGENTRUN_S3_URL=$$(e2e/s3/serve) && export AGENTRUN_S3_URL && \
